@@ -1,0 +1,80 @@
+import { ADDRESS_BYTES, addressBytes, canonicalAddress, type Family, familyOf, readAddress } from './address.js';
+
+export interface Cidr {
+  /** The first address of the range, canonical. */
+  readonly address: string;
+  readonly prefixLength: number;
+}
+
+/** Host bits are cleared. Undefined when the text is not a CIDR. */
+export function parseCidr(text: string): Cidr | undefined {
+  const [, addressText = '', lengthText] = /^([^/]+)\/(\d{1,8})$/.exec(text) ?? [];
+  const address = canonicalAddress(addressText);
+  if (address === undefined) return undefined;
+  const family = familyOf(address);
+  const mappedBits = family === 'IPv4' && addressText.includes(':') ? 96 : 0;
+  const prefixLength = Number(lengthText) - mappedBits;
+  if (prefixLength < 0 || prefixLength > ADDRESS_BYTES[family] * 8) return undefined;
+  return { address: networkOf(address, prefixLength), prefixLength };
+}
+
+export function formatCidr({ address, prefixLength }: Cidr): string {
+  return `${address}/${prefixLength}`;
+}
+
+export function singleAddressCidr(address: string): Cidr {
+  return { address, prefixLength: ADDRESS_BYTES[familyOf(address)] * 8 };
+}
+
+export function prefixMask(family: Family, prefixLength: number): Buffer {
+  const mask = Buffer.alloc(ADDRESS_BYTES[family]);
+  mask.fill(0xff, 0, prefixLength >> 3);
+  if (prefixLength % 8 !== 0) mask[prefixLength >> 3] = 0xff00 >> (prefixLength % 8);
+  return mask;
+}
+
+export function lastAddressOf({ address, prefixLength }: Cidr): string {
+  return combineWithMask(address, prefixLength, (byte, mask) => byte | ~mask);
+}
+
+export function cidrContains(cidr: Cidr, address: string): boolean {
+  return familyOf(cidr.address) === familyOf(address) && networkOf(address, cidr.prefixLength) === cidr.address;
+}
+
+export function cidrsOverlap(one: Cidr, other: Cidr): boolean {
+  return cidrContains(one, other.address) || cidrContains(other, one.address);
+}
+
+export function cidrsOfFamily(cidrs: readonly Cidr[], family: Family): Cidr[] {
+  return cidrs.filter((cidr) => familyOf(cidr.address) === family);
+}
+
+/** The same addresses, sorted and without overlap, as the kernel's interval sets require. One family at a time. */
+export function disjointCidrs(cidrs: readonly Cidr[]): Cidr[] {
+  const sorted = cidrs
+    .map((cidr) => ({ cidr, bytes: addressBytes(cidr.address) }))
+    .sort((one, other) => one.bytes.compare(other.bytes) || one.cidr.prefixLength - other.cidr.prefixLength);
+  const kept: Cidr[] = [];
+  for (const { cidr } of sorted) {
+    const previous = kept.at(-1);
+    if (!previous || !cidrContains(previous, cidr.address)) kept.push(cidr);
+  }
+  return kept;
+}
+
+function networkOf(address: string, prefixLength: number): string {
+  return combineWithMask(address, prefixLength, (byte, mask) => byte & mask);
+}
+
+function combineWithMask(
+  address: string,
+  prefixLength: number,
+  combine: (byte: number, mask: number) => number,
+): string {
+  const family = familyOf(address);
+  const bytes = addressBytes(address);
+  for (const [index, mask] of prefixMask(family, prefixLength).entries()) {
+    bytes[index] = combine(bytes.readUInt8(index), mask);
+  }
+  return readAddress(family, bytes);
+}
