@@ -1,0 +1,77 @@
+import type { ClusterEvent, EndpointSlice, Node, Service, ServiceCIDR } from './objects.js';
+
+const NO_SLICES: readonly EndpointSlice[] = [];
+
+export const serviceKeyOf = (slice: EndpointSlice): string => `${slice.namespace}/${slice.serviceName}`;
+
+/** The objects that count, with slices filed under their Service whether or not that exists yet. */
+export class ClusterState {
+  readonly #nodeName: string;
+  readonly #services = new Map<string, Service>();
+  readonly #slices = new Map<string, EndpointSlice>();
+  readonly #slicesByService = new Map<string, readonly EndpointSlice[]>();
+  readonly #serviceCIDRs = new Map<string, ServiceCIDR>();
+  #node: Node | undefined;
+
+  constructor(nodeName: string) {
+    this.#nodeName = nodeName;
+  }
+
+  get services(): ReadonlyMap<string, Service> {
+    return this.#services;
+  }
+
+  get serviceCIDRs(): ServiceCIDR[] {
+    return [...this.#serviceCIDRs.values()];
+  }
+
+  /** This node as it was last seen. A deleted Node changes no rule, since its pods may still be running. */
+  get node(): Node | undefined {
+    return this.#node;
+  }
+
+  /** Sorted by name. */
+  slicesOf(serviceKey: string): readonly EndpointSlice[] {
+    return this.#slicesByService.get(serviceKey) ?? NO_SLICES;
+  }
+
+  /** `onSlicesChanged` gets the key of each Service that gains or loses a slice. */
+  apply(event: ClusterEvent, onSlicesChanged: (serviceKey: string) => void): void {
+    switch (event.kind) {
+      case 'Service':
+        store(this.#services, event.key, event.object);
+        break;
+      case 'ServiceCIDR':
+        store(this.#serviceCIDRs, event.key, event.object);
+        break;
+      case 'Node':
+        if (event.key === this.#nodeName) this.#node = event.object ?? this.#node;
+        break;
+      case 'EndpointSlice':
+        this.#replaceSlice(event.key, event.object?.serviceName ? event.object : undefined, onSlicesChanged);
+    }
+  }
+
+  #replaceSlice(key: string, slice: EndpointSlice | undefined, onChanged: (serviceKey: string) => void): void {
+    const old = this.#slices.get(key);
+    store(this.#slices, key, slice);
+    if (old) {
+      const owner = serviceKeyOf(old);
+      const others = this.slicesOf(owner).filter((other) => other !== old);
+      store(this.#slicesByService, owner, others.length > 0 ? others : undefined);
+      onChanged(owner);
+    }
+    if (slice) {
+      const owner = serviceKeyOf(slice);
+      const siblings = this.slicesOf(owner);
+      const place = siblings.findLastIndex(({ name }) => name < slice.name) + 1;
+      this.#slicesByService.set(owner, siblings.toSpliced(place, 0, slice));
+      onChanged(owner);
+    }
+  }
+}
+
+function store<T>(map: Map<string, T>, key: string, value: T | undefined): void {
+  if (value === undefined) map.delete(key);
+  else map.set(key, value);
+}

@@ -1,0 +1,171 @@
+// What a Service asks for, read and checked once per change of the Service rather than once per change of its endpoints.
+import { canonicalAddress, type Family, familyOf } from '../base/address.js';
+import {
+  type Cidr,
+  cidrContains,
+  cidrsOfFamily,
+  disjointCidrs,
+  formatCidr,
+  parseCidr,
+  singleAddressCidr,
+} from '../base/cidr.js';
+import { isLoopback } from './node-rules.js';
+import { type DeclaredPort, SCHEDULER_ANNOTATION, type Service, WEIGHTS_ANNOTATION } from './objects.js';
+import type { PlanOptions } from './options.js';
+import type { NodeRules, Scheduler } from './plan.js';
+import { defaultScheduler, parseScheduler } from './schedulers.js';
+import type { Warnings } from './warnings.js';
+import { parseWeights, quoteBriefly, type WeightRule } from './weights.js';
+
+export interface Surroundings {
+  readonly options: PlanOptions;
+  readonly nodeName: string;
+  readonly zone?: string;
+  readonly nodeAddresses: readonly string[];
+  readonly hostAddresses: ReadonlySet<string>;
+  readonly rules: Readonly<Record<Family, NodeRules>>;
+}
+
+export interface ExternalAddress {
+  readonly kind: 'loadBalancer' | 'externalIP';
+  readonly address: string;
+  readonly allowedSources?: readonly Cidr[];
+}
+
+export interface Intent {
+  /** At most one of each family. The Service gets nothing in a family without one. */
+  readonly clusterIPs: readonly string[];
+  readonly externalAddresses: readonly ExternalAddress[];
+  readonly ports: readonly DeclaredPort[];
+  readonly scheduler: Scheduler;
+  readonly weights: readonly WeightRule[];
+}
+
+export type SkipReason = 'other-proxy' | 'external-name' | 'headless';
+
+/** Addresses times ports, in one family. A Service of 100 KB could otherwise ask for millions. */
+const MOST_EXTERNAL_FRONTENDS = 100_000;
+
+const NONE: readonly never[] = [];
+
+const nameOf = ({ name }: DeclaredPort): string => name;
+const numberOf = ({ protocol, port }: DeclaredPort): string => `${protocol}/${port}`;
+const isAddress = (text: string): boolean => canonicalAddress(text) !== undefined;
+const isCanonical = (text: string): boolean => canonicalAddress(text) === text;
+
+/** Why this proxy serves nothing for a Service, if so. */
+export function whySkipped(service: Service): SkipReason | undefined {
+  if (service.proxyName !== undefined) return 'other-proxy';
+  if (service.type === 'ExternalName') return 'external-name';
+  return service.clusterIPs.some(isAddress) ? undefined : 'headless';
+}
+
+export function readIntent(service: Service, surroundings: Surroundings, warnings: Warnings): Intent | undefined {
+  if (whySkipped(service)) return undefined;
+  const clusterIPs = distinctBy(canonicalAddresses(service.clusterIPs), familyOf);
+  const isExposed = service.ingress.length > 0 || service.externalIPs.length > 0;
+  return {
+    clusterIPs,
+    externalAddresses: isExposed
+      ? clusterIPs.flatMap((clusterIP) => readExternalAddresses(service, familyOf(clusterIP), surroundings, warnings))
+      : NONE,
+    ports: distinctBy(distinctBy(service.ports, nameOf), numberOf),
+    scheduler: readScheduler(service, surroundings.options, warnings),
+    weights: readWeights(service, warnings),
+  };
+}
+
+function readExternalAddresses(
+  service: Service,
+  family: Family,
+  surroundings: Surroundings,
+  warnings: Warnings,
+): ExternalAddress[] {
+  const usable = (texts: readonly string[], what: string, reserved: readonly Cidr[]): string[] =>
+    [...new Set(canonicalAddresses(texts))].sort().filter((address) => {
+      if (familyOf(address) !== family) return false;
+      const objection = objectTo(address, reserved);
+      if (objection) warnings.add('AddressIgnored', `The ${what} ${address} is ignored: ${objection}.`);
+      return !objection;
+    });
+  const virtualIPs = service.ingress.filter(({ ipMode }) => ipMode === 'VIP').map(({ ip }) => ip);
+  const balancers = usable(virtualIPs, 'load balancer address', NONE);
+  const allowedSources =
+    balancers.length > 0 ? readSources(service, family, balancers, surroundings, warnings) : undefined;
+  const externalIPs = usable(service.externalIPs, 'externalIP', surroundings.rules[family].serviceCIDRs);
+  const wanted = [
+    ...balancers.map((address): ExternalAddress => ({ kind: 'loadBalancer', address, allowedSources })),
+    ...externalIPs.map((address): ExternalAddress => ({ kind: 'externalIP', address })),
+  ];
+  const room = Math.floor(MOST_EXTERNAL_FRONTENDS / Math.max(1, service.ports.length));
+  if (wanted.length <= room) return wanted;
+  const cause = `each has all ports, and a Service may have ${MOST_EXTERNAL_FRONTENDS} such frontends`;
+  warnings.add('AddressIgnored', `Only ${room} of ${wanted.length} external ${family} addresses are served: ${cause}.`);
+  return wanted.slice(0, room);
+}
+
+function objectTo(address: string, reserved: readonly Cidr[]): string | undefined {
+  if (isLoopback(address)) return 'it is a loopback address';
+  if (/^(?:0\.|::$|(?:22[4-9]|23\d)\.|255\.255\.255\.255$|ff..:)/.test(address)) return 'it is not a unicast address';
+  const range = reserved.find((cidr) => cidrContains(cidr, address));
+  return range && `it lies in the Service range ${formatCidr(range)}`;
+}
+
+function readSources(
+  { sourceRanges }: Service,
+  family: Family,
+  balancers: readonly string[],
+  { nodeAddresses }: Surroundings,
+  warnings: Warnings,
+): Cidr[] | undefined {
+  const all = sourceRanges.flatMap((text) => {
+    const cidr = parseCidr(text.trim());
+    if (!cidr)
+      warnings.add('InvalidSourceRange', `The source range ${quoteBriefly(text)} is not a CIDR and is ignored.`);
+    return cidr ?? [];
+  });
+  const ranges = cidrsOfFamily(all, family);
+  if (ranges.length === 0 && sourceRanges.length > 0) {
+    const message = `loadBalancerSourceRanges has no ${family} range, so any ${family} client reaches the load balancer.`;
+    warnings.add('SourceRangesLeaveFamilyOpen', message);
+  }
+  if (ranges.length === 0 || ranges.some(({ prefixLength }) => prefixLength === 0)) return undefined;
+  // A node that holds the load balancer's address uses it as the source of its own connections to it.
+  const admitsNode = nodeAddresses.some((address) => ranges.some((range) => cidrContains(range, address)));
+  return disjointCidrs(admitsNode ? [...ranges, ...balancers.map(singleAddressCidr)] : ranges);
+}
+
+function readScheduler({ scheduler: text }: Service, options: PlanOptions, warnings: Warnings): Scheduler {
+  if (text === undefined) return defaultScheduler(options);
+  const parsed = parseScheduler(text, options);
+  if ('scheduler' in parsed) return parsed.scheduler;
+  const message = `${SCHEDULER_ANNOTATION} is ${quoteBriefly(text)}, but ${parsed.fault}. The default scheduler applies.`;
+  warnings.add('InvalidScheduler', message);
+  return defaultScheduler(options);
+}
+
+function readWeights({ weights: text }: Service, warnings: Warnings): readonly WeightRule[] {
+  if (text === undefined) return NONE;
+  const parsed = parseWeights(text);
+  if ('rules' in parsed) return parsed.rules;
+  warnings.add(
+    'InvalidWeights',
+    `${WEIGHTS_ANNOTATION} is ignored, since ${parsed.fault}. Endpoints get equal shares.`,
+  );
+  return NONE;
+}
+
+/** Returns the list itself when it is canonical already, as nearly all are. */
+function canonicalAddresses(texts: readonly string[]): readonly string[] {
+  if (texts.every(isCanonical)) return texts;
+  return texts.flatMap((text) => canonicalAddress(text) ?? []);
+}
+
+function distinctBy<T>(items: readonly T[], keyOf: (item: T) => string): readonly T[] {
+  if (items.length <= 1) return items;
+  const firsts = new Map<string, T>();
+  for (const item of items) {
+    if (!firsts.has(keyOf(item))) firsts.set(keyOf(item), item);
+  }
+  return firsts.size === items.length ? items : [...firsts.values()];
+}

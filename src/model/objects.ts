@@ -1,0 +1,105 @@
+// The parts of Kubernetes objects that a Service proxy reads. A source fills in the API's defaults and passes
+// addresses on as they were written: the model canonicalises them.
+
+export type Protocol = 'TCP' | 'UDP' | 'SCTP';
+export type TrafficPolicy = 'Cluster' | 'Local';
+
+export const PROTOCOL_NUMBERS: Readonly<Record<Protocol, number>> = { TCP: 6, UDP: 17, SCTP: 132 };
+
+export const SCHEDULER_ANNOTATION = 'fairlead/scheduler';
+export const WEIGHTS_ANNOTATION = 'fairlead/weights';
+
+export interface DeclaredPort {
+  readonly name: string;
+  readonly protocol: Protocol;
+  readonly port: number;
+  /** 0 when there is none. */
+  readonly nodePort: number;
+}
+
+export interface Ingress {
+  readonly ip: string;
+  readonly ipMode: 'VIP' | 'Proxy';
+}
+
+export interface Service {
+  readonly namespace: string;
+  readonly name: string;
+  readonly uid: string;
+  /** Seconds since 1970, or 0 when a manifest does not say. */
+  readonly createdAt: number;
+  readonly type: 'ClusterIP' | 'NodePort' | 'LoadBalancer' | 'ExternalName';
+  /** `spec.clusterIPs`, or `spec.clusterIP` alone. Empty or `None` for a headless Service. */
+  readonly clusterIPs: readonly string[];
+  readonly ports: readonly DeclaredPort[];
+  readonly externalIPs: readonly string[];
+  readonly ingress: readonly Ingress[];
+  readonly sourceRanges: readonly string[];
+  readonly externalTrafficPolicy: TrafficPolicy;
+  readonly internalTrafficPolicy: TrafficPolicy;
+  /** 0 when there is none. */
+  readonly healthCheckNodePort: number;
+  /** 0 without `ClientIP` affinity. */
+  readonly affinitySeconds: number;
+  /** The value of the label `service.kubernetes.io/service-proxy-name`, whose presence hides the Service. */
+  readonly proxyName?: string;
+  /** The two annotations, unparsed. */
+  readonly scheduler?: string;
+  readonly weights?: string;
+}
+
+export interface SlicePort {
+  readonly name: string;
+  readonly protocol: Protocol;
+  /** 0 when the slice gives none. */
+  readonly port: number;
+}
+
+export interface SliceEndpoint {
+  /** `addresses[0]`. A source leaves out endpoints without one. */
+  readonly address: string;
+  readonly ready: boolean;
+  readonly serving: boolean;
+  readonly terminating: boolean;
+  readonly nodeName?: string;
+  /** `targetRef.name`, when that is a Pod. */
+  readonly pod?: string;
+  readonly forZones?: readonly string[];
+  readonly forNodes?: readonly string[];
+}
+
+export interface EndpointSlice {
+  readonly namespace: string;
+  readonly name: string;
+  /** The label `kubernetes.io/service-name`, or empty. */
+  readonly serviceName: string;
+  readonly addressType: 'IPv4' | 'IPv6' | 'FQDN';
+  readonly ports: readonly SlicePort[];
+  readonly endpoints: readonly SliceEndpoint[];
+  /** The annotation `endpoints.kubernetes.io/last-change-trigger-time`, in milliseconds since 1970. */
+  readonly triggeredAt?: number;
+}
+
+export interface Node {
+  readonly name: string;
+  readonly uid: string;
+  /** The label `topology.kubernetes.io/zone`. */
+  readonly zone?: string;
+  readonly podCIDRs: readonly string[];
+  /** The InternalIP addresses, then the ExternalIP ones. */
+  readonly addresses: readonly string[];
+  /** It has a `deletionTimestamp` or the taint `ToBeDeletedByClusterAutoscaler`. */
+  readonly leaving: boolean;
+}
+
+export interface ServiceCIDR {
+  readonly name: string;
+  readonly cidrs: readonly string[];
+}
+
+/** `key` is `namespace/name`, or the name of a Node or ServiceCIDR. No `object` means that it was deleted. */
+export type ClusterEvent =
+  | { readonly kind: 'Service'; readonly key: string; readonly object?: Service }
+  | { readonly kind: 'EndpointSlice'; readonly key: string; readonly object?: EndpointSlice }
+  | { readonly kind: 'Node'; readonly key: string; readonly object?: Node }
+  | { readonly kind: 'ServiceCIDR'; readonly key: string; readonly object?: ServiceCIDR };

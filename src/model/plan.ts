@@ -1,0 +1,144 @@
+// What one node must do with packets. A mode renders this and decides nothing.
+// Every address is canonical, every list is in an order that depends only on the input, and nothing is ever mutated.
+import type { Family } from '../base/address.js';
+import type { Cidr } from '../base/cidr.js';
+import type { Protocol } from './objects.js';
+
+export interface Endpoint {
+  readonly address: string;
+  readonly port: number;
+  /** It may be on this node, so a connection from its own address to itself must be masqueraded. */
+  readonly hairpin: boolean;
+  /** 1 to 1000. An endpoint of weight 0 is in no pool. */
+  readonly weight: number;
+}
+
+export type PoolName = 'cluster' | 'local';
+export type PoolReason = 'ready' | 'node-hints' | 'zone-hints' | 'draining' | 'empty' | 'unused';
+
+/** Distinct endpoints, sorted by address text and then port. Never empty when a route forwards to it. */
+export interface Pool {
+  readonly endpoints: readonly Endpoint[];
+  readonly reason: PoolReason;
+}
+
+/**
+ * Who sent a packet.
+ * - `pod`: the node's `podDetector` matches.
+ * - `localPod`: the same, and the packet did not come in over one of the node's `uplinks`.
+ * - `node`: its source is a local address.
+ */
+export type Origin = 'pod' | 'localPod' | 'node' | 'any';
+
+export type Route =
+  | { readonly action: 'forward'; readonly pool: PoolName; readonly masquerade: boolean }
+  | { readonly action: 'drop' }
+  /** ICMP port unreachable, or a reset. */
+  | { readonly action: 'refuse' };
+
+export type RouteReason =
+  | 'no-endpoints'
+  | 'masquerade-all'
+  | 'pod-to-cluster-ip'
+  | 'foreign-to-cluster-ip'
+  | 'no-pod-detector'
+  | 'internal-local-without-endpoint'
+  | 'external-cluster'
+  | 'external-local-from-pod'
+  | 'external-local-from-node'
+  | 'external-local-from-outside'
+  | 'external-local-without-endpoint';
+
+export interface PolicyRule {
+  readonly from: Origin;
+  readonly route: Route;
+  readonly reason: RouteReason;
+}
+
+/** One of the few values in `POLICIES`, so it compares by identity. The first matching rule wins; the last is `any`. */
+export interface Policy {
+  /** Lower-case letters and dashes, stable between releases. */
+  readonly name: string;
+  readonly rules: readonly PolicyRule[];
+}
+
+export type FrontendKind = 'clusterIP' | 'nodePort' | 'loadBalancer' | 'externalIP';
+
+/** Address, protocol and port belong to one frontend on the node. A NodePort has one for each address that serves it. */
+export interface Frontend {
+  readonly kind: FrontendKind;
+  readonly address: string;
+  readonly port: number;
+  readonly policy: Policy;
+  /** Disjoint and never empty. New connections from elsewhere are dropped before the policy is consulted. */
+  readonly allowedSources?: readonly Cidr[];
+}
+
+/** nftables and iptables modes see only the first three. `ipvs:` is followed by the kernel's name for a scheduler. */
+export type Scheduler = 'random' | 'round-robin' | 'source-hash' | `ipvs:${string}`;
+
+export interface ServicePort {
+  /** Text from users: unique within its Service, possibly empty. */
+  readonly name: string;
+  readonly protocol: Protocol;
+  readonly port: number;
+  readonly frontends: readonly Frontend[];
+  readonly cluster: Pool;
+  readonly local: Pool;
+  /** For UDP, every endpoint that may keep its flows, whether or not it is in a pool. Empty for other protocols. */
+  readonly serving: readonly Endpoint[];
+}
+
+/** One Service in one family: the unit of change. */
+export interface ServicePlan {
+  /** `namespace/name`. */
+  readonly key: string;
+  readonly family: Family;
+  /** New connections to it that match no frontend are refused. Absent if an older Service has the same address. */
+  readonly clusterIP?: string;
+  /** Another program, such as a node-local DNS cache, holds the ClusterIP on one of the node's links. */
+  readonly clusterIPHeldByHost: boolean;
+  readonly ports: readonly ServicePort[];
+  /** 0 without affinity. */
+  readonly affinitySeconds: number;
+  readonly scheduler: Scheduler;
+  /** Only for a load balancer with `externalTrafficPolicy: Local`. */
+  readonly healthCheck?: { readonly port: number; readonly localEndpoints: number };
+}
+
+export type PodDetector =
+  | { readonly kind: 'source'; readonly cidr: Cidr }
+  | { readonly kind: 'link'; readonly name: string }
+  | { readonly kind: 'linkPrefix'; readonly prefix: string };
+
+/** What all Services of one family share. */
+export interface NodeRules {
+  /** Without one, no policy in use has a `pod` or `localPod` rule. */
+  readonly podDetector?: PodDetector;
+  /** Names of the links over which other nodes' pods arrive. */
+  readonly uplinks: readonly string[];
+  /** Disjoint. New connections to an address in them that is no Service's `clusterIP` are dropped. */
+  readonly serviceCIDRs: readonly Cidr[];
+  /** The addresses on which NodePorts and health check ports answer. */
+  readonly nodePortAddresses: readonly string[];
+  /** Differs between nodes. Round robin starts at this slot, modulo the number of slots. */
+  readonly rotation: number;
+}
+
+export interface FamilyPlan {
+  readonly node: NodeRules;
+  readonly services: ReadonlyMap<string, ServicePlan>;
+}
+
+/** Something that a Service's owner should hear about, as a Warning Event. */
+export interface Notice {
+  readonly service: { readonly namespace: string; readonly name: string; readonly uid: string };
+  readonly reason:
+    | 'AddressConflict'
+    | 'AddressIgnored'
+    | 'SourceRangesLeaveFamilyOpen'
+    | 'InvalidSourceRange'
+    | 'InvalidScheduler'
+    | 'InvalidWeights';
+  readonly message: string;
+}

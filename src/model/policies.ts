@@ -1,0 +1,62 @@
+// The traffic truth table.
+import type { Origin, Policy, PolicyRule, PoolName, Route, RouteReason } from './plan.js';
+
+const DROP: Route = { action: 'drop' };
+const keepSource = (pool: PoolName): Route => ({ action: 'forward', pool, masquerade: false });
+const masquerade = (pool: PoolName): Route => ({ action: 'forward', pool, masquerade: true });
+const rule = (from: Origin, route: Route, reason: RouteReason): PolicyRule => ({ from, route, reason });
+const policy = (name: string, ...rules: PolicyRule[]): Policy => ({ name, rules });
+
+export type ClusterIPMasquerade = 'all' | 'foreign' | 'none';
+
+function internalPolicies(pool: PoolName): Record<ClusterIPMasquerade, Policy> {
+  return {
+    all: policy(`${pool}-masq-all`, rule('any', masquerade(pool), 'masquerade-all')),
+    foreign: policy(
+      `${pool}-masq-foreign`,
+      rule('pod', keepSource(pool), 'pod-to-cluster-ip'),
+      rule('any', masquerade(pool), 'foreign-to-cluster-ip'),
+    ),
+    none: policy(`${pool}-masq-none`, rule('any', keepSource(pool), 'no-pod-detector')),
+  };
+}
+
+/** Who gets the cluster-wide short cut as a pod under `externalTrafficPolicy: Local`. */
+export type PodShortCut = 'pod' | 'localPod' | 'nobody';
+
+function externalLocalPolicies(name: string, outside: PolicyRule): Record<PodShortCut, Policy> {
+  const node = rule('node', masquerade('cluster'), 'external-local-from-node');
+  const pods = (from: Origin): PolicyRule => rule(from, keepSource('cluster'), 'external-local-from-pod');
+  return {
+    pod: policy(`${name}-pods`, pods('pod'), node, outside),
+    localPod: policy(`${name}-own-pods`, pods('localPod'), node, outside),
+    nobody: policy(name, node, outside),
+  };
+}
+
+export const NO_ENDPOINTS: Policy = policy('no-endpoints', rule('any', { action: 'refuse' }, 'no-endpoints'));
+export const INTERNAL: Record<PoolName, Record<ClusterIPMasquerade, Policy>> = {
+  cluster: internalPolicies('cluster'),
+  local: internalPolicies('local'),
+};
+export const INTERNAL_DROP: Policy = policy('local-drop', rule('any', DROP, 'internal-local-without-endpoint'));
+export const EXTERNAL_CLUSTER: Policy = policy('external', rule('any', masquerade('cluster'), 'external-cluster'));
+export const EXTERNAL_LOCAL: Record<PodShortCut, Policy> = externalLocalPolicies(
+  'external-local',
+  rule('any', keepSource('local'), 'external-local-from-outside'),
+);
+export const EXTERNAL_DROP: Record<PodShortCut, Policy> = externalLocalPolicies(
+  'external-drop',
+  rule('any', DROP, 'external-local-without-endpoint'),
+);
+
+/** Every policy there is, so that a mode can give each a fixed place. */
+export const POLICIES: readonly Policy[] = [
+  NO_ENDPOINTS,
+  ...Object.values(INTERNAL.cluster),
+  ...Object.values(INTERNAL.local),
+  INTERNAL_DROP,
+  EXTERNAL_CLUSTER,
+  ...Object.values(EXTERNAL_LOCAL),
+  ...Object.values(EXTERNAL_DROP),
+];

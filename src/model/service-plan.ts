@@ -1,0 +1,172 @@
+// One Service, its slices and this node → its frontends and pools in one family.
+import { type Family, familyOf, joinHostPort } from '../base/address.js';
+import { withinBudget } from './budget.js';
+import { type Claim, type ClaimRegister, externalSubject, nodePortSubject } from './claims.js';
+import {
+  type Candidate,
+  gatherCandidates,
+  isReady,
+  isUsable,
+  mayKeepFlows,
+  NO_ENDPOINT,
+  selectPool,
+  UNUSED_POOL,
+} from './endpoints.js';
+import type { Intent, Surroundings } from './intent.js';
+import type { DeclaredPort, EndpointSlice, Service } from './objects.js';
+import type { Frontend, FrontendKind, Policy, Pool, ServicePlan, ServicePort } from './plan.js';
+import {
+  EXTERNAL_CLUSTER,
+  EXTERNAL_DROP,
+  EXTERNAL_LOCAL,
+  INTERNAL,
+  INTERNAL_DROP,
+  NO_ENDPOINTS,
+  type PodShortCut,
+} from './policies.js';
+import type { Warnings } from './warnings.js';
+
+export interface PlanInput {
+  readonly key: string;
+  readonly family: Family;
+  /** The Service's ClusterIP in this family. */
+  readonly wantedIP: string;
+  readonly service: Service;
+  readonly intent: Intent;
+  readonly slices: readonly EndpointSlice[];
+  readonly surroundings: Surroundings;
+  readonly claims: ClaimRegister;
+  readonly warnings: Warnings;
+}
+
+type Entrance = Omit<Frontend, 'policy'>;
+
+const KIND_NAMES: Readonly<Record<Claim['kind'], string>> = {
+  clusterIP: 'ClusterIP',
+  nodePort: 'NodePort',
+  loadBalancer: 'load balancer address',
+  externalIP: 'externalIP',
+  bystander: 'address',
+};
+
+export function planService(input: PlanInput): ServicePlan {
+  const { key, family, wantedIP, service, intent, slices, surroundings } = input;
+  const clusterIP = isGranted(input, input.claims.winner(wantedIP), 'clusterIP', undefined, wantedIP)
+    ? wantedIP
+    : undefined;
+  const hasHealthCheck =
+    service.type === 'LoadBalancer' && service.externalTrafficPolicy === 'Local' && service.healthCheckNodePort !== 0;
+  const readyHere = hasHealthCheck ? new Set<string>() : undefined;
+  const ports = intent.ports.map((declared) => {
+    const candidates = gatherCandidates(slices, family, declared, intent.weights, surroundings.nodeName);
+    if (readyHere) {
+      for (const each of candidates) if (each.isLocal && isReady(each)) readyHere.add(each.endpoint.address);
+    }
+    return planPort(input, declared, findEntrances(input, declared, clusterIP), candidates);
+  });
+  const plan = {
+    key,
+    family,
+    clusterIP,
+    clusterIPHeldByHost: clusterIP !== undefined && surroundings.hostAddresses.has(clusterIP),
+    ports,
+    affinitySeconds: service.affinitySeconds,
+    scheduler: intent.scheduler,
+    healthCheck: readyHere && { port: service.healthCheckNodePort, localEndpoints: readyHere.size },
+  };
+  const isPlain = intent.scheduler !== 'source-hash' && intent.weights.length === 0;
+  return isPlain ? plan : withinBudget(plan, surroundings.options, input.warnings);
+}
+
+function findEntrances(input: PlanInput, declared: DeclaredPort, clusterIP: string | undefined): Entrance[] {
+  const { family, claims } = input;
+  const { protocol, port, nodePort } = declared;
+  const { nodePortAddresses } = input.surroundings.rules[family];
+  const entrances: Entrance[] = clusterIP === undefined ? [] : [{ kind: 'clusterIP', address: clusterIP, port }];
+  if (nodePort !== 0) {
+    const winner = claims.winner(nodePortSubject(family, protocol, nodePort));
+    if (isGranted(input, winner, 'nodePort', declared, `${protocol} ${nodePort}`)) {
+      for (const address of nodePortAddresses) entrances.push({ kind: 'nodePort', address, port: nodePort });
+    }
+  }
+  for (const { kind, address, allowedSources } of input.intent.externalAddresses) {
+    if (familyOf(address) !== family) continue;
+    const winner =
+      claims.winner(address) ??
+      (nodePortAddresses.includes(address) ? claims.winner(nodePortSubject(family, protocol, port)) : undefined) ??
+      claims.winner(externalSubject(address, declared));
+    if (isGranted(input, winner, kind, declared, `${protocol} ${joinHostPort(address, port)}`)) {
+      entrances.push({ kind, address, port, allowedSources });
+    }
+  }
+  return entrances;
+}
+
+/** Losing to another Service is worth a warning. Naming one address twice is not. */
+function isGranted(
+  { key, warnings }: PlanInput,
+  winner: Claim | undefined,
+  kind: FrontendKind,
+  port: DeclaredPort | undefined,
+  what: string,
+): boolean {
+  if (winner && winner.serviceKey !== key) {
+    const holder = `Service ${winner.serviceKey} has it as its ${KIND_NAMES[winner.kind]}`;
+    warnings.add('AddressConflict', `The ${KIND_NAMES[kind]} ${what} is not served: ${holder}.`);
+    return false;
+  }
+  return winner?.kind === kind && winner.port === port;
+}
+
+function planPort(
+  input: PlanInput,
+  declared: DeclaredPort,
+  entrances: Entrance[],
+  candidates: Candidate[],
+): ServicePort {
+  const { service, surroundings } = input;
+  const isExposed = entrances.some(({ kind }) => kind !== 'clusterIP');
+  const isInternalLocal = service.internalTrafficPolicy === 'Local';
+  const needsLocal = isInternalLocal || (isExposed && isExternalLocal(service));
+  const cluster = isExposed || !isInternalLocal ? selectPool('cluster', candidates, surroundings) : UNUSED_POOL;
+  const local = needsLocal ? selectPool('local', candidates, surroundings) : UNUSED_POOL;
+  const hasEndpoints = candidates.some(isUsable);
+  const { name, protocol, port } = declared;
+  return {
+    name,
+    protocol,
+    port,
+    frontends: entrances.map(({ kind, address, port, allowedSources }) => {
+      return {
+        kind,
+        address,
+        port,
+        policy: hasEndpoints ? policyFor(input, kind, local) : NO_ENDPOINTS,
+        allowedSources,
+      };
+    }),
+    cluster,
+    local,
+    serving: protocol === 'UDP' ? candidates.filter(mayKeepFlows).map(({ endpoint }) => endpoint) : NO_ENDPOINT,
+  };
+}
+
+function isExternalLocal({ externalTrafficPolicy, type, externalIPs }: Service): boolean {
+  return externalTrafficPolicy === 'Local' && (type !== 'ClusterIP' || externalIPs.length > 0);
+}
+
+function policyFor({ service, family, surroundings }: PlanInput, kind: FrontendKind, local: Pool): Policy {
+  const { options } = surroundings;
+  const detectsPods = surroundings.rules[family].podDetector !== undefined;
+  const hasLocal = local.endpoints.length > 0;
+  if (kind === 'clusterIP') {
+    const pool = service.internalTrafficPolicy === 'Local' ? 'local' : 'cluster';
+    if (pool === 'local' && !hasLocal) return INTERNAL_DROP;
+    if (options.masqueradeAll) return INTERNAL[pool].all;
+    return detectsPods ? INTERNAL[pool].foreign : INTERNAL[pool].none;
+  }
+  if (!isExternalLocal(service)) return EXTERNAL_CLUSTER;
+  // Another node's pod arrives untranslated only at a NodePort, and only the cluster's CIDR could mistake it for ours.
+  const pods: PodShortCut = kind === 'nodePort' && options.detectLocal.mode === 'ClusterCIDR' ? 'localPod' : 'pod';
+  return (hasLocal ? EXTERNAL_LOCAL : EXTERNAL_DROP)[detectsPods ? pods : 'nobody'];
+}
