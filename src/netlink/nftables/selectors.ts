@@ -1,0 +1,126 @@
+// What a rule can read from a packet.
+import { ADDRESS_BYTES } from '../../base/address.js';
+import { prefixMask } from '../../base/cidr.js';
+import { type ExpressionWriter, FIRST_REGISTER, registerAfter } from './expressions.js';
+import { fieldBytes } from './fields.js';
+import type { FieldType } from './objects.js';
+
+export interface Selector {
+  /** Close to nft's syntax. Two selectors with one text must be the same. */
+  readonly text: string;
+  readonly type: FieldType;
+  load(out: ExpressionWriter, register: number): void;
+}
+
+export interface WritableSelector extends Selector {
+  store(out: ExpressionWriter, register: number): void;
+}
+
+const NETWORK_HEADER = 1;
+const TRANSPORT_HEADER = 2;
+
+function payload(text: string, type: FieldType, base: number, offsets: { IPv4: number; IPv6: number }): Selector {
+  const load = (out: ExpressionWriter, dreg: number): void => {
+    const operands = { dreg, base, offset: offsets[out.family], len: fieldBytes(out.family, type) };
+    out.add('payload', ['dreg', 'base', 'offset', 'len'], operands);
+  };
+  return { text, type, load };
+}
+
+function meta(text: string, type: FieldType, key: number): WritableSelector {
+  return { text, type, load: (out, dreg) => out.meta(key, { dreg }), store: (out, sreg) => out.meta(key, { sreg }) };
+}
+
+function conntrack(text: string, type: FieldType, key: number, direction?: 'original'): WritableSelector {
+  return {
+    text,
+    type,
+    load: (out, dreg) => out.conntrack(key, { dreg }, direction),
+    store: (out, sreg) => out.conntrack(key, { sreg }),
+  };
+}
+
+function addressType(text: string, flags: number): Selector {
+  const NFT_FIB_RESULT_ADDRTYPE = 3;
+  const load = (out: ExpressionWriter, dreg: number): void =>
+    out.add('fib', ['dreg', 'result', 'flags'], { dreg, result: NFT_FIB_RESULT_ADDRTYPE, flags });
+  return { text, type: 'mark', load };
+}
+
+function numgen(text: string, type: number, modulus: number): Selector {
+  const load = (out: ExpressionWriter, dreg: number): void =>
+    out.add('numgen', ['dreg', 'modulus', 'type'], { dreg, modulus, type });
+  return { text: `numgen ${text} mod ${modulus}`, type: 'slot', load };
+}
+
+export const sourceAddress = payload('saddr', 'address', NETWORK_HEADER, { IPv4: 12, IPv6: 8 });
+export const destinationAddress = payload('daddr', 'address', NETWORK_HEADER, { IPv4: 16, IPv6: 24 });
+export const sourcePort = payload('th sport', 'port', TRANSPORT_HEADER, { IPv4: 0, IPv6: 0 });
+export const destinationPort = payload('th dport', 'port', TRANSPORT_HEADER, { IPv4: 2, IPv6: 2 });
+
+export const transportProtocol: Selector = meta('meta l4proto', 'protocol', 16);
+/** Empty for the node's own packets. */
+export const inputLink: Selector = meta('iifname', 'link', 6);
+export const outputLink: Selector = meta('oifname', 'link', 7);
+export const packetMark = meta('meta mark', 'mark', 3);
+
+export const connectionMark = conntrack('ct mark', 'mark', 3);
+export const connectionState: Selector = conntrack('ct state', 'mark', 0);
+export const CT_STATE = { invalid: 1, established: 2, related: 4, new: 8, untracked: 64 } as const;
+export const connectionStatus: Selector = conntrack('ct status', 'mark', 2);
+export const CT_STATUS = { confirmed: 0x8, snat: 0x10, dnat: 0x20 } as const;
+/** One byte: 0 for the original direction and 1 for replies. */
+export const connectionDirection: Selector = conntrack('ct direction', 'protocol', 1);
+export const originalDestinationPort: Selector = conntrack('ct original proto-dst', 'port', 12, 'original');
+export const originalDestinationAddress: Selector = {
+  text: 'ct original daddr',
+  type: 'address',
+  load: (out, dreg) => out.conntrack(out.family === 'IPv4' ? 20 : 22, { dreg }, 'original'),
+};
+export const replySourceAddress: Selector = {
+  text: 'ct reply saddr',
+  type: 'address',
+  load: (out, dreg) => out.conntrack(out.family === 'IPv4' ? 19 : 21, { dreg }, 'reply'),
+};
+
+export const sourceAddressType = addressType('fib saddr type', 1);
+export const destinationAddressType = addressType('fib daddr type', 2);
+export const RTN_LOCAL = 2;
+
+export function randomSlot(slots: number): Selector {
+  return numgen('random', 1, slots);
+}
+
+/** Counts up from 0, separately in each rule that uses it. */
+export function nextSlot(slots: number): Selector {
+  return numgen('inc', 0, slots);
+}
+
+/** The seed must not be 0, which nft would not print, and so would load again as a random one. */
+export function sourceHashSlot(slots: number, seed: number): Selector {
+  const load = (out: ExpressionWriter, dreg: number): void => {
+    const sreg = dreg + 1;
+    sourceAddress.load(out, sreg);
+    const operands = { sreg, dreg, len: ADDRESS_BYTES[out.family], modulus: slots, seed };
+    out.add('hash', ['sreg', 'dreg', 'len', 'modulus', 'seed'], operands);
+  };
+  return { text: `jhash saddr mod ${slots} seed ${seed}`, type: 'slot', load };
+}
+
+/** An address with its host bits cleared. */
+export function networkOf(address: Selector, prefixLength: number): Selector {
+  const load = (out: ExpressionWriter, register: number): void => {
+    address.load(out, register);
+    if (prefixLength < ADDRESS_BYTES[out.family] * 8) out.bitwise(register, prefixMask(out.family, prefixLength));
+  };
+  return { text: `${address.text}/${prefixLength}`, type: 'address', load };
+}
+
+/** Loads a concatenation, from the first register on. */
+export function loadKey(out: ExpressionWriter, key: readonly Selector[]): void {
+  let register = FIRST_REGISTER;
+  for (const selector of key) {
+    selector.load(out, register);
+    register = registerAfter(register, fieldBytes(out.family, selector.type));
+  }
+}
