@@ -1,0 +1,54 @@
+// Renders a policy: who sent the packet decides how it is marked, and which pool it goes to.
+import type { NodeRules, Origin, Policy, Route } from '../../model/plan.js';
+import { POLICIES } from '../../model/policies.js';
+import type { Context } from './context.js';
+import { CHAIN } from './names.js';
+import type { Chains } from './ruleset.js';
+import { bits, comment, fromLink, range, rule } from './syntax.js';
+
+const CHAIN_OF_POLICY = new Map(POLICIES.map((policy, index) => [policy, `FAIRLEAD-POLICY-${index}`]));
+
+/** It sets all the marks that the policy asks for, and returns. */
+export function policyChain(policy: Policy): string {
+  const name = CHAIN_OF_POLICY.get(policy);
+  if (name === undefined) throw new RangeError(`${policy.name} is not a known policy`);
+  return name;
+}
+
+export function policyChains({ node, marks }: Context): Chains {
+  const isUsable = ({ rules }: Policy): boolean =>
+    node.podDetector !== undefined || rules.every(({ from }) => from !== 'pod' && from !== 'localPod');
+  return new Map(
+    POLICIES.filter(isUsable).map((policy) => [
+      policyChain(policy),
+      [
+        rule(comment(policy.name), `-j CONNMARK --set-xmark ${bits(marks.connectionBit)}`),
+        ...byOrigin(policy, node, markingTarget).filter((text) => text !== '-j RETURN'),
+      ],
+    ]),
+  );
+}
+
+function markingTarget(route: Route): string {
+  if (route.action === 'forward') return route.masquerade ? `-g ${CHAIN.markMasquerade}` : '-j RETURN';
+  return `-g ${route.action === 'drop' ? CHAIN.markDrop : CHAIN.markRefuse}`;
+}
+
+/** Rules for a chain of their own. No target may come back to that chain. */
+export function byOrigin(policy: Policy, node: NodeRules, targetOf: (route: Route) => string): string[] {
+  const outside = policy.rules.at(-1)?.route;
+  return policy.rules.flatMap(({ from, route }) => {
+    // One rule can name only one link. What comes over an uplink is neither a local pod nor the node.
+    const uplinks =
+      from === 'localPod' && outside ? node.uplinks.map((link) => rule(fromLink(link), targetOf(outside))) : [];
+    return [...uplinks, rule(matchOrigin(from, node), targetOf(route))];
+  });
+}
+
+function matchOrigin(origin: Origin, { podDetector }: NodeRules): string {
+  if (origin === 'any') return '';
+  if (origin === 'node') return '-m addrtype --src-type LOCAL';
+  if (!podDetector) throw new RangeError('a policy asks for pods on a node that cannot tell them');
+  if (podDetector.kind === 'source') return range('-s', podDetector.cidr.address, podDetector.cidr.prefixLength);
+  return fromLink(podDetector.kind === 'link' ? podDetector.name : `${podDetector.prefix}+`);
+}

@@ -1,0 +1,146 @@
+// Dispatch on a packet's destination through a shallow tree of chains: by address, and within one address by port.
+// The shape depends only on the entries, never on their history, so a restart arrives at the chains that are there.
+import { ADDRESS_BYTES, addressBytes, type Family, readAddress } from '../../base/address.js';
+import type { Protocol } from '../../model/objects.js';
+import { hashedName } from './names.js';
+import type { Edits } from './ruleset.js';
+import { ports, protocolName, range, rule } from './syntax.js';
+
+/** A packet meets at most eight jumps on each level, and 10,000 Services take about 600 chains. */
+const DIGIT_BITS = 3;
+const LEAF_ENTRIES = 48;
+/** nf_tables allows 16 nested chains, and some come before and after the tree. */
+const MAX_DEPTH = 9;
+const PROTOCOLS: readonly Protocol[] = ['TCP', 'UDP', 'SCTP'];
+/** A port key is the protocol's index above the port, at the start of a digit. */
+const PROTOCOL_SHIFT = 18;
+const ANY_PORT = PROTOCOLS.length << PROTOCOL_SHIFT;
+
+export interface Entry {
+  readonly address: bigint;
+  readonly portKey: number;
+  /** Each rule must match the whole destination itself. Made on demand, since the text of all rules is large. */
+  rules(): readonly string[];
+}
+
+/** Without a port, the entry comes after all others of its address. */
+export function entryFor(address: string, rules: Entry['rules'], port?: { protocol: Protocol; port: number }): Entry {
+  return {
+    address: BigInt(`0x${addressBytes(address).toString('hex')}`),
+    portKey: port ? (PROTOCOLS.indexOf(port.protocol) << PROTOCOL_SHIFT) | port.port : ANY_PORT,
+    rules,
+  };
+}
+
+interface Split {
+  /** Undefined for an entry that stays in the chain itself. */
+  digitOf(entry: Entry): number | undefined;
+  /** Matches all that share this entry's digit. */
+  matchFor(entry: Entry): string;
+  /** Tells this chain's children from others with the same match. */
+  readonly scope: string;
+}
+
+export class Tree {
+  readonly #root: string;
+  readonly #family: Family;
+  readonly #entries = new Set<Entry>();
+  #changed: Entry[] = [];
+  #nodes = new Map<string, { readonly depth: number; readonly children: readonly string[] }>();
+
+  constructor(root: string, family: Family) {
+    this.#root = root;
+    this.#family = family;
+  }
+
+  add(entry: Entry): void {
+    this.#entries.add(entry);
+    this.#changed.push(entry);
+  }
+
+  delete(entry: Entry): void {
+    this.#entries.delete(entry);
+    this.#changed.push(entry);
+  }
+
+  /** Adds the chains on the way to each changed entry, and those that are no longer needed. Yields after each chain. */
+  *flush(edits: Edits): Generator<void> {
+    if (this.#changed.length === 0 && this.#nodes.size > 0) return;
+    yield* this.#layOut(this.#root, 0, [...this.#entries], this.#changed, edits);
+    this.#changed = [];
+    const reachable = new Set([this.#root]);
+    for (const name of reachable) {
+      for (const child of this.#nodes.get(name)?.children ?? []) reachable.add(child);
+    }
+    for (const name of this.#nodes.keys()) {
+      if (reachable.has(name)) continue;
+      this.#nodes.delete(name);
+      edits.deleted.add(name);
+    }
+  }
+
+  *#layOut(name: string, depth: number, entries: Entry[], changed: readonly Entry[], edits: Edits): Generator<void> {
+    const split = entries.length > LEAF_ENTRIES && depth < MAX_DEPTH ? this.#splitFor(entries) : undefined;
+    const staying: Entry[] = [];
+    const groups: Entry[][] = Array.from({ length: 1 << DIGIT_BITS }, () => []);
+    for (const entry of entries) (groups[split?.digitOf(entry) ?? -1] ?? staying).push(entry);
+    const rules: string[] = [];
+    const children: string[] = [];
+    for (const [digit, group] of groups.entries()) {
+      if (!split || !group[0]) continue;
+      const match = split.matchFor(group[0]);
+      const child = hashedName(`${this.#root}-`, split.scope + match);
+      const changedBelow = changed.filter((entry) => split.digitOf(entry) === digit);
+      if (changedBelow.length > 0 || this.#nodes.get(child)?.depth !== depth + 1) {
+        yield* this.#layOut(child, depth + 1, group, changedBelow, edits);
+      }
+      children.push(child);
+      rules.push(rule(match, `${staying.length > 0 ? '-j' : '-g'} ${child}`));
+    }
+    staying.sort((one, other) => Number(one.address - other.address) || one.portKey - other.portKey);
+    for (const entry of staying) rules.push(...entry.rules());
+    this.#nodes.set(name, { depth, children });
+    edits.written.set(name, rules);
+    yield;
+  }
+
+  /** On the highest digit in which the entries differ. */
+  #splitFor(entries: readonly Entry[]): Split {
+    const address = entries[0]?.address ?? 0n;
+    const differing = entries.reduce((found, entry) => found | (entry.address ^ address), 0n);
+    if (differing !== 0n) return addressSplit(this.#family, shiftOfHighestDigit(differing));
+    const keys = entries.map(({ portKey }) => portKey).filter((key) => key !== ANY_PORT);
+    return portSplit(address, shiftOfHighestDigit(keys.reduce((found, key) => found | (key ^ (keys[0] ?? 0)), 0)));
+  }
+}
+
+function shiftOfHighestDigit(value: bigint | number): number {
+  return (value.toString(1 << DIGIT_BITS).length - 1) * DIGIT_BITS;
+}
+
+function addressSplit(family: Family, shift: number): Split {
+  const bytes = ADDRESS_BYTES[family];
+  const bigShift = BigInt(shift);
+  return {
+    scope: '',
+    digitOf: ({ address }) => Number(BigInt.asUintN(DIGIT_BITS, address >> bigShift)),
+    matchFor: ({ address }) => {
+      const network = Buffer.from(((address >> bigShift) << bigShift).toString(16).padStart(bytes * 2, '0'), 'hex');
+      return range('-d', readAddress(family, network), bytes * 8 - shift);
+    },
+  };
+}
+
+function portSplit(address: bigint, shift: number): Split {
+  return {
+    scope: `${address} `,
+    digitOf: ({ portKey }) => (portKey === ANY_PORT ? undefined : (portKey >> shift) % (1 << DIGIT_BITS)),
+    matchFor: ({ portKey }) => {
+      const protocol = PROTOCOLS[portKey >> PROTOCOL_SHIFT] ?? 'TCP';
+      const first = ((portKey & 0xffff) >> shift) << shift;
+      return shift === PROTOCOL_SHIFT
+        ? `-p ${protocolName(protocol)}`
+        : ports(protocol, first, first + (1 << shift) - 1);
+    },
+  };
+}

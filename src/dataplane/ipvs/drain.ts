@@ -1,0 +1,89 @@
+// Finds the draining destinations that can go without cutting a connection.
+import { type Family, joinHostPort } from '../../base/address.js';
+import { Pacer } from '../../base/pacer.js';
+import { PROTOCOL_NUMBERS } from '../../model/objects.js';
+import { type Flow, listFlows } from '../../netlink/conntrack/flows.js';
+import { NETLINK_NETFILTER } from '../../netlink/framing.js';
+import type { IpvsClient } from '../../netlink/ipvs/client.js';
+import { type Destination, type ListedDestination, serverName } from '../../netlink/ipvs/objects.js';
+import { withSocket } from '../../netlink/socket.js';
+import { hashesClients } from './schedulers.js';
+import { isDraining, type OwnedServer, type Step } from './servers.js';
+import { removal, reordering, type Transition, withoutDestinations } from './transition.js';
+import { destinationName } from './wanted.js';
+
+/** Reading conntrack takes at most one part in this many of the time, however many flows there are. */
+const REST_FACTOR = 100;
+/** Rest that is owed may run up to this before a read is put off. */
+const CREDIT_MS = 5000;
+
+interface Reading {
+  readonly server: OwnedServer;
+  readonly destinations: readonly ListedDestination[];
+}
+
+const isIdle = ({ weight, activeConnections }: ListedDestination): boolean => weight === 0 && activeConnections === 0;
+
+export class DrainSurvey {
+  readonly #client: IpvsClient;
+  readonly #family: Family;
+  #restUntil = 0;
+
+  constructor(client: IpvsClient, family: Family) {
+    this.#client = client;
+    this.#family = family;
+  }
+
+  /** Only reads. A step holds for as long as its `before` is current. */
+  async stepsFor(servers: readonly OwnedServer[]): Promise<Step[]> {
+    const readings: Reading[] = [];
+    const pacer = new Pacer();
+    for (const server of servers) {
+      readings.push({ server, destinations: await this.#client.listDestinations(server.address) });
+      if (pacer.due()) await pacer.pause();
+    }
+    const open = await this.#findOpenConnections(readings);
+    return readings.flatMap(({ server, destinations }) => {
+      const { name, address, wanted } = server;
+      const hasEnded = (destination: ListedDestination): boolean =>
+        destination.inactiveConnections === 0 ||
+        (address.protocol === PROTOCOL_NUMBERS.TCP && open?.has(`${name} ${destinationName(destination)}`) === false);
+      const isQuiet = destinations.every(({ activeConnections }) => activeConnections === 0);
+      const transition = tidying(server, destinations.filter(isIdle).filter(hasEnded), isQuiet);
+      return transition.operations.length > 0 ? { name, address, before: server, wanted, transition } : [];
+    });
+  }
+
+  /**
+   * IPVS counts a half-closed connection, which may still carry a long answer, with those that only wait out two
+   * minutes of TIME_WAIT. Conntrack tells them apart. Undefined when it was not asked.
+   */
+  async #findOpenConnections(readings: readonly Reading[]): Promise<Set<string> | undefined> {
+    const protocol = PROTOCOL_NUMBERS.TCP;
+    const doubtful = readings
+      .filter(({ server }) => server.address.protocol === protocol)
+      .filter(({ destinations }) => destinations.some((one) => isIdle(one) && one.inactiveConnections > 0));
+    const startedAt = performance.now();
+    if (doubtful.length === 0 || startedAt + CREDIT_MS < this.#restUntil) return undefined;
+
+    const names = new Set(doubtful.map(({ server }) => server.name));
+    const ports = new Set(doubtful.map(({ server }) => server.address.port));
+    const filter = { protocol, dialledPort: ports.size === 1 ? [...ports][0] : undefined };
+    const nameOf = ({ dialled }: Flow): string => serverName({ protocol, ...dialled });
+    const flows = await withSocket(NETLINK_NETFILTER, (socket) =>
+      listFlows(socket, this.#family, filter, (flow) => !flow.isClosed && names.has(nameOf(flow))),
+    );
+    const tookMs = performance.now() - startedAt;
+    this.#restUntil = Math.max(this.#restUntil, startedAt) + tookMs * REST_FACTOR;
+    return new Set(flows.map((flow) => `${nameOf(flow)} ${joinHostPort(flow.server.address, flow.server.port)}`));
+  }
+}
+
+/** Moving a destination deletes it for an instant, so that waits until no connection is active. */
+function tidying({ address, state, wanted }: OwnedServer, drained: Destination[], isQuiet: boolean): Transition {
+  const pruned = withoutDestinations(address, state, drained);
+  if (!wanted) return pruned.state.destinations.length === 0 ? removal(address) : pruned;
+  if (!isQuiet || isDraining(pruned.state) || !hashesClients(state.settings.scheduler)) return pruned;
+  const ordered = reordering(wanted, pruned.state);
+  return { operations: [...pruned.operations, ...ordered.operations], state: ordered.state };
+}

@@ -1,0 +1,78 @@
+// IPVS cannot label a virtual server. An nftables set lists ours, from before each is made until after it is gone.
+import type { Family } from '../../base/address.js';
+import { type ServerAddress, serverName } from '../../netlink/ipvs/objects.js';
+import { withNftables } from '../../netlink/nftables/client.js';
+import type { Table, Tuple } from '../../netlink/nftables/objects.js';
+import { Transaction } from '../../netlink/nftables/transaction.js';
+import { frontendSet } from '../nftables/rules/frontend.js';
+import { isKernelWithoutNftables } from '../nftables/table/failures.js';
+import type { TableKeeper } from '../nftables/table/keeper.js';
+import { readUnmanagedSet } from '../nftables/table/read.js';
+
+export const SERVERS = frontendSet('virtual-servers');
+
+export function ownTable(family: Family): Table {
+  return { family, name: 'fairlead' };
+}
+
+export async function readRecord(family: Family): Promise<ServerAddress[]> {
+  try {
+    const elements = await withNftables((nftables) => readUnmanagedSet(nftables, ownTable(family), SERVERS));
+    return elements.map(({ key: [address, protocol, port] }) => ({
+      address: String(address),
+      protocol: Number(protocol),
+      port: Number(port),
+    }));
+  } catch (error) {
+    if (isKernelWithoutNftables(error)) return [];
+    throw error;
+  }
+}
+
+export class ServerRecord {
+  readonly #keeper: TableKeeper;
+  #listed = new Map<string, ServerAddress>();
+
+  constructor(keeper: TableKeeper) {
+    this.#keeper = keeper;
+  }
+
+  async reload(): Promise<ServerAddress[]> {
+    const servers = await readRecord(this.#keeper.table.family);
+    this.#listed = new Map(servers.map((server) => [serverName(server), server]));
+    return servers;
+  }
+
+  /** The keeper hears of changes to the set, but leaves it out when it has missed some and reads the table. */
+  async findDrift(): Promise<string | undefined> {
+    const held = new Set((await readRecord(this.#keeper.table.family)).map(serverName));
+    const lost = [...this.#listed.keys()].find((name) => !held.has(name));
+    return lost && `the nftables set ${SERVERS.name} lost ${lost}`;
+  }
+
+  /** This and `remove` resolve to the number of elements that they wrote. */
+  async add(servers: readonly ServerAddress[]): Promise<number> {
+    const absent = servers.filter((server) => !this.#listed.has(serverName(server)));
+    await this.#commit('addElement', absent);
+    for (const server of absent) this.#listed.set(serverName(server), server);
+    return absent.length;
+  }
+
+  async remove(servers: readonly ServerAddress[]): Promise<number> {
+    const present = servers.filter((server) => this.#listed.has(serverName(server)));
+    await this.#commit('deleteElement', present);
+    for (const server of present) this.#listed.delete(serverName(server));
+    return present.length;
+  }
+
+  async #commit(change: 'addElement' | 'deleteElement', servers: readonly ServerAddress[]): Promise<void> {
+    if (servers.length === 0) return;
+    const transaction = new Transaction(this.#keeper.table);
+    for (const server of servers) transaction[change](SERVERS, keyOf(server));
+    await this.#keeper.commit(transaction);
+  }
+}
+
+function keyOf({ address, protocol, port }: ServerAddress): Tuple {
+  return [address, protocol, port];
+}

@@ -1,0 +1,149 @@
+// Needs a kernel with IPVS: node dist/lab/guest/main.js node test/guest/ipvs.test.js
+import assert from 'node:assert/strict';
+import { once } from 'node:events';
+import { connect, createServer } from 'node:net';
+import { text } from 'node:stream/consumers';
+import { beforeEach, test } from 'node:test';
+import fc from 'fast-check';
+import { FAMILIES } from '#built/base/address.js';
+import { parseCidr } from '#built/base/cidr.js';
+import { mode } from '#built/dataplane/ipvs/mode.js';
+import { eventually, setStretch } from '#built/lab/wait.js';
+import { changeSequences, DATAPLANE_OPTIONS, Driver } from '../support/changes.js';
+import { ip, requireOwnNamespace, run } from '../support/namespace.js';
+import { readState } from '../system/nftables/ruleset.js';
+import { service, slice } from '../unit/model/cluster.js';
+
+requireOwnNamespace();
+setStretch(5);
+ip('link add eth0 type dummy\naddr add 192.168.0.1/24 dev eth0\nlink set eth0 up\nroute add default via 192.168.0.254');
+await mode.prepareHost(DATAPLANE_OPTIONS);
+
+const ipvsadm = (lines) => run('ipvsadm', ['--restore'], `${lines.join('\n')}\n`);
+const savedServers = () => run('ipvsadm', ['-Sn']).split('\n').filter(Boolean).sort();
+const withIpvs = (changes) => ({ ...DATAPLANE_OPTIONS, ipvs: { ...DATAPLANE_OPTIONS.ipvs, ...changes } });
+
+async function cleanUp() {
+  for (const family of FAMILIES) await mode.cleanUp(family, DATAPLANE_OPTIONS);
+}
+
+beforeEach(async () => {
+  await cleanUp();
+  run('ipvsadm', ['--clear']);
+});
+
+async function running(family, events, work, options) {
+  const driver = await Driver.open(mode, family, events, { options, planOptions: { mode: 'ipvs' } });
+  try {
+    return await work(driver, await driver.sync());
+  } finally {
+    await driver.close();
+  }
+}
+
+/** The order of destinations counts only where the scheduler hashes. */
+function readKernel() {
+  const servers = run('ipvsadm', ['-Ln', '--nosort']).split(/^(?=TCP|UDP|SCTP)/m);
+  const lines = (server) => (/ [ms]h /.test(server) ? server.split('\n') : server.split('\n').sort());
+  return { table: readState(), servers: servers.map((server) => lines(server).join('\n')).sort() };
+}
+
+for (const family of FAMILIES) {
+  test(`${family}: any sequence of changes leaves what a fresh start leaves`, async () => {
+    const schedulers = ['source-hash', 'random', 'least-connections', 'dh', 'sh'];
+    const property = fc.asyncProperty(changeSequences(family, { schedulers }), async (steps) => {
+      const outcome = [...new Map(steps.flat().map((event) => [`${event.kind} ${event.key}`, event])).values()];
+      await cleanUp();
+      const fresh = await running(family, outcome, readKernel);
+      await cleanUp();
+      assert.deepEqual(savedServers(), []);
+      await running(family, [], async (driver) => {
+        for (const events of steps) await driver.change(events);
+        await eventually(() => assert.deepEqual(readKernel(), fresh));
+        assert.equal(await driver.dataplane.findDrift('full'), undefined);
+        assert.deepEqual(driver.drifts, []);
+      });
+      await running(family, outcome, (_, { written }) => assert.equal(written, 0));
+    });
+    await fc.assert(property, { seed: 20261225, numRuns: 3, endOnFailure: true });
+  });
+}
+
+test('a scheduler that the kernel lacks is named with its module', async () => {
+  await assert.rejects(mode.open('IPv4', withIpvs({ scheduler: 'absent' }), assert.fail), {
+    code: 'UNSUPPORTED',
+    message: /no IPVS scheduler "absent".*modprobe ip_vs_absent/,
+  });
+  const unavailable = await mode.unavailableSchedulers();
+  for (const scheduler of ['ipvs:rr', 'ipvs:mh', 'source-hash']) assert.ok(!unavailable.includes(scheduler));
+  assert.deepEqual(savedServers(), []);
+});
+
+test('an endpoint that IPVS refuses holds up no other', async () => {
+  const events = [service('web'), slice('web', [{ address: '192.168.0.255' }, { address: '10.244.0.2' }])];
+  await running('IPv4', events, async ({ dataplane }) => {
+    assert.deepEqual(savedServers(), ['-A -t 10.96.0.10:80 -s rr', '-a -t 10.96.0.10:80 -r 10.244.0.2:8080 -m -w 1']);
+    assert.equal(await dataplane.findDrift('full'), undefined);
+  });
+});
+
+test('a change of one endpoint writes as much among many Services as among few', async () => {
+  const web = (index, last) => [
+    service(`web-${index}`, { clusterIPs: [`10.97.0.${index}`] }),
+    slice(`web-${index}`, [{ address: '10.244.0.1' }, { address: `10.244.0.${last}` }]),
+  ];
+  const events = Array.from({ length: 100 }, (_, index) => web(index + 1, 2)).flat();
+  await running('IPv4', events, async (driver) => assert.deepEqual(await driver.change(web(50, 3)), { written: 2 }));
+});
+
+test('changes to a destination are found and repaired', async () => {
+  const server = '-t 10.96.0.10:80';
+  await running('IPv4', [service('web'), slice('web', [{ address: '10.244.0.2' }])], async (driver) => {
+    const right = savedServers();
+    for (const damage of [
+      `-e ${server} -r 10.244.0.2:8080 -m -w 1 -x 5`,
+      `-a ${server} -r 10.9.9.9:1 -m`,
+      `-E ${server} -s lc`,
+    ]) {
+      ipvsadm([damage]);
+      assert.match(await driver.dataplane.findDrift('full'), /TCP 10\.96\.0\.10:80/);
+      await driver.sync();
+      await eventually(() => assert.deepEqual(savedServers(), right));
+    }
+  });
+});
+
+test('a half-closed connection keeps its destination, and one in TIME_WAIT does not', async (t) => {
+  const listener = createServer({ allowHalfOpen: true }).listen(8080);
+  t.after(() => listener.close());
+  const pods = (...addresses) => addresses.map((address) => ({ address }));
+  const isListed = (address) => savedServers().some((line) => line.includes(address));
+  await running('IPv4', [service('web'), slice('web', pods('192.168.0.1'))], async (driver) => {
+    const client = connect(80, '10.96.0.10').end();
+    const [accepted] = await once(listener, 'connection');
+    await once(accepted.resume(), 'end');
+    await driver.change([slice('web', pods('10.244.0.2'))]);
+    await driver.change([slice('web', pods('10.244.0.3'))]);
+    // A whole round of tidying has passed once the idle one is gone.
+    await eventually(() => assert.ok(!isListed('10.244.0.2')));
+    accepted.end('late answer');
+    assert.equal(await text(client), 'late answer');
+    await eventually(() => assert.ok(!isListed('192.168.0.1')), 10_000);
+  });
+});
+
+test("clean-up removes kube-proxy's servers, but for those in excludeCIDRs, and no foreign one", async () => {
+  ip('link add kube-ipvs0 type dummy\naddr add 10.96.0.1/32 dev kube-ipvs0\naddr add 203.0.113.9/32 dev kube-ipvs0');
+  const sets = ['create KUBE-NODE-PORT-TCP bitmap:port range 0-65535', 'add KUBE-NODE-PORT-TCP 30080'];
+  sets.push('create KUBE-EXTERNAL-IP hash:ip,port', 'add KUBE-EXTERNAL-IP 192.168.0.1,udp:53');
+  run('ipset', ['restore'], `${[...sets, 'create KUBE-SRC-OTHER hash:ip'].join('\n')}\n`);
+  const kept = ['-A -t 192.168.0.1:6443 -s rr', '-A -t 203.0.113.9:80 -s rr'];
+  ipvsadm([...kept, '-A -t 10.96.0.1:443 -s rr', '-A -t 192.168.0.1:30080 -s rr', '-A -u 192.168.0.1:53 -s rr']);
+
+  const options = withIpvs({ excludeCIDRs: [parseCidr('203.0.113.0/24')] });
+  assert.equal(await mode.cleanUp('IPv4', options), true);
+  assert.deepEqual(savedServers(), kept);
+  assert.equal(run('ipset', ['list', '-name']), 'KUBE-SRC-OTHER\n');
+  assert.doesNotMatch(ip('link\nroute show table all'), /kube-ipvs0|10\.96\.0\.1/);
+  assert.equal(await mode.cleanUp('IPv4', options), false);
+});

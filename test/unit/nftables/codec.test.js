@@ -1,0 +1,116 @@
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import fc from 'fast-check';
+import { Batch } from '#built/netlink/nftables/batch.js';
+import { decodeElement } from '#built/netlink/nftables/elements.js';
+import * as listing from '#built/netlink/nftables/listing.js';
+import { decodeNotification } from '#built/netlink/nftables/notifications.js';
+import { attributesOf, ELEM_LIST, MSG } from '#built/netlink/nftables/protocol.js';
+import { inputLink } from '#built/netlink/nftables/selectors.js';
+import { specOf } from '#built/netlink/nftables/set-shape.js';
+import { drop, equals } from '#built/netlink/nftables/statements.js';
+import { Transaction } from '#built/netlink/nftables/transaction.js';
+import { splitMessages } from '#built/netlink/reader.js';
+
+const TABLE = { family: 'IPv6', name: 'sample' };
+const SLOTS = {
+  name: 'slots',
+  key: ['address', 'protocol', 'port', 'slot'],
+  value: ['address', 'port'],
+  dynamic: false,
+};
+const JUMPS = { name: 'jumps', key: ['link'], value: 'verdict', dynamic: false };
+const COUNTS = { name: 'counts', key: ['mark'], value: 'counter', dynamic: false };
+const ELEMENTS = [
+  [SLOTS, ['fd00::1', 132, 65535, 70_000], ['fd00::2', 8080]],
+  [JUMPS, ['fifteen-letters'], ['jump', 'hooked']],
+  [COUNTS, [0xffff_ffff], ['count']],
+];
+
+async function messagesOf(transaction) {
+  const batch = await Batch.encode(transaction.steps(), 0, Number.POSITIVE_INFINITY);
+  return splitMessages(batch.writer.finish());
+}
+
+function sample() {
+  const transaction = new Transaction(TABLE);
+  transaction.addTable({ comment: 'a comment' });
+  transaction.addChain('hooked', { type: 'nat', hook: 'output', priority: -100 });
+  transaction.addRule('hooked', [equals(inputLink, 'eth0'), drop], 'why');
+  transaction.addCounter('count');
+  for (const [set, key, value] of ELEMENTS) {
+    transaction.addSet(set);
+    transaction.addElement(set, key, value);
+  }
+  return messagesOf(transaction);
+}
+
+const ofType = (messages, type) => messages.filter((message) => message.type === (0xa00 | type));
+const elementsIn = (message, set) =>
+  attributesOf(message)
+    .list(ELEM_LIST.ELEMENTS)
+    .map((element) => decodeElement('IPv6', set, element));
+
+test('sets and elements read back as they were written', async () => {
+  const messages = await sample();
+  const sets = ofType(messages, MSG.NEWSET).map(listing.decodeSet);
+  assert.deepEqual(
+    sets.map(({ name, shape }) => specOf('IPv6', name, shape)),
+    [SLOTS, JUMPS, COUNTS],
+  );
+  for (const [index, [set, key, value]] of ELEMENTS.entries()) {
+    assert.deepEqual(elementsIn(ofType(messages, MSG.NEWSETELEM)[index], set), [{ key, value }]);
+  }
+});
+
+test('a long list of elements is split, and none is lost', async () => {
+  const transaction = new Transaction(TABLE);
+  const slots = Array.from({ length: 3000 }, (_, slot) => slot);
+  for (const slot of slots) transaction.addElement(SLOTS, ['fd00::1', 6, 80, slot], ['fd00::2', 80]);
+  const lists = ofType(await messagesOf(transaction), MSG.NEWSETELEM);
+  assert.ok(lists.length > 1);
+  assert.deepEqual(
+    lists.flatMap((list) => elementsIn(list, SLOTS)).map(({ key }) => key[3]),
+    slots,
+  );
+});
+
+test('a value that does not fit its field is refused', () => {
+  const transaction = new Transaction(TABLE);
+  assert.throws(() => transaction.addElement(JUMPS, ['sixteen--letters']), RangeError);
+  assert.throws(() => transaction.addElement(SLOTS, ['fd00::1', 6, 65536, 0]), RangeError);
+  assert.throws(() => transaction.addElement(SLOTS, ['fd00::1', 6, 80]), RangeError);
+});
+
+test('damaged messages decode, or fail as malformed', async () => {
+  const decoders = [
+    ...Object.values(listing),
+    decodeNotification,
+    ...ELEMENTS.map(
+      ([set]) =>
+        (message) =>
+          elementsIn(message, set),
+    ),
+  ];
+  const damage = fc.array(fc.tuple(fc.nat(), fc.oneof(fc.nat(16), fc.nat(255))), { maxLength: 4 });
+  let failures = 0;
+  const property = fc.property(
+    fc.constantFrom(...(await sample())),
+    damage,
+    fc.option(fc.nat(200), { freq: 2 }),
+    (message, edits, cut) => {
+      const payload = Buffer.from(message.payload);
+      for (const [at, byte] of edits) payload[at % payload.length] = byte;
+      for (const decode of decoders) {
+        try {
+          decode({ ...message, payload: payload.subarray(0, cut ?? undefined) });
+        } catch (error) {
+          assert.equal(error.code, 'NETLINK_MALFORMED', error.stack);
+          failures++;
+        }
+      }
+    },
+  );
+  fc.assert(property, { seed: 20261225, numRuns: 1500 });
+  assert.ok(failures > 0);
+});
