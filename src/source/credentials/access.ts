@@ -1,0 +1,117 @@
+// Where the API server is and how to prove who we are, before any file that it names has been read.
+import { existsSync } from 'node:fs';
+import { homedir } from 'node:os';
+import { join } from 'node:path';
+import { joinHostPort } from '../../base/address.js';
+import { FairleadError } from '../../base/errors.js';
+import { pathInRoot } from '../../base/in-root.js';
+import type { ApiLocation } from '../open.js';
+
+export type Material = { readonly file: string } | { readonly data: string };
+
+export interface ExecSettings {
+  readonly apiVersion: string;
+  readonly command: string;
+  readonly args: readonly string[];
+  readonly env: Readonly<Record<string, string>>;
+  readonly installHint: string;
+  readonly interactiveMode: string;
+  readonly provideClusterInfo: boolean;
+  /** The cluster's extension `client.authentication.k8s.io/exec`. */
+  readonly clusterConfig?: unknown;
+}
+
+export interface Access {
+  /** Its path, if it has one, comes before the API's own. */
+  readonly server: URL;
+  readonly tlsServerName?: string;
+  readonly isInsecure?: boolean;
+  readonly proxy?: URL;
+  readonly authority?: Material;
+  readonly certificate?: Material;
+  readonly key?: Material;
+  readonly token?: Material;
+  /** `username:password`. */
+  readonly basic?: string;
+  readonly exec?: ExecSettings;
+  readonly impersonation?: Readonly<Record<string, string[]>>;
+}
+
+const SERVICE_ACCOUNT = '/var/run/secrets/kubernetes.io/serviceaccount';
+
+export function badCredentials(message: string, cause?: unknown): FairleadError {
+  return new FairleadError('BAD_CREDENTIALS', message, { cause });
+}
+
+/** As kube-proxy looks for it, which is never in `KUBECONFIG`. */
+export async function findProxyAccess({ kubeconfig, master }: ApiLocation): Promise<Access> {
+  if (kubeconfig) return (await import('./kubeconfig.js')).readKubeconfigs([kubeconfig], { master });
+  if (master) return { server: parseServer(master, '--master', false) };
+  return inClusterAccess('give --kubeconfig, or --manifests to run without a cluster');
+}
+
+/** As kubectl looks for it. */
+export async function findUserAccess(
+  { kubeconfig, master, containerRoot }: ApiLocation,
+  context?: string,
+): Promise<Access> {
+  if (kubeconfig && containerRoot) return readContainerAccess(kubeconfig, containerRoot, master);
+  const usual = process.env.KUBECONFIG?.split(':').filter(Boolean) ?? [];
+  if (usual.length === 0) usual.push(join(homedir(), '.kube', 'config'));
+  const files = kubeconfig ? [kubeconfig] : usual.filter((file) => existsSync(file));
+  if (files.length > 0) return (await import('./kubeconfig.js')).readKubeconfigs(files, { master, context });
+  if (master) return { server: parseServer(master, '--master', false) };
+  return inClusterAccess(`there is no ${usual.join(' or ')}; give --kubeconfig or --manifests`);
+}
+
+async function readContainerAccess(kubeconfig: string, root: string, master: string | undefined): Promise<Access> {
+  const access = await (await import('./kubeconfig.js')).readKubeconfigs([kubeconfig], { master });
+  // A container must not choose what runs on the host.
+  if (access.exec) throw badCredentials(`${kubeconfig} runs a program for its credentials: give --kubeconfig instead`);
+  const inside = (material: Material | undefined): Material | undefined => {
+    if (!material || !('file' in material)) return material;
+    const { file } = material;
+    return { file: pathInRoot(root, file.startsWith(`${root}/`) ? file.slice(root.length) : file) };
+  };
+  const { authority, certificate, key, token } = access;
+  return {
+    ...access,
+    authority: inside(authority),
+    certificate: inside(certificate),
+    key: inside(key),
+    token: inside(token),
+  };
+}
+
+export function inClusterAccess(advice: string): Access {
+  const { KUBERNETES_SERVICE_HOST: host, KUBERNETES_SERVICE_PORT: port } = process.env;
+  if (!host || !port) {
+    throw new FairleadError('NO_CLUSTER', `no API server is known, and this is not a pod of a cluster: ${advice}`);
+  }
+  return {
+    server: parseServer(joinHostPort(host, Number(port)), 'KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT', true),
+    authority: { file: join(SERVICE_ACCOUNT, 'ca.crt') },
+    token: { file: join(SERVICE_ACCOUNT, 'token') },
+  };
+}
+
+export function parseServer(text: string, source: string, defaultsToTls: boolean): URL {
+  return parseUrl(text, source, defaultsToTls ? 'https' : 'http', ['https', 'http']);
+}
+
+export function parseProxy(text: string, source: string): URL {
+  return parseUrl(text, source, 'http', ['http', 'https', 'socks5', 'socks5h']);
+}
+
+/** The error leaves the text out, since a URL may hold a password. */
+function parseUrl(text: string, source: string, defaultScheme: string, schemes: readonly string[]): URL {
+  const full = text.includes('://') ? text.trim() : `${defaultScheme}://${text.trim()}`;
+  const url = URL.canParse(full) ? new URL(full) : undefined;
+  if (url?.hostname && schemes.includes(url.protocol.slice(0, -1))) return url;
+  throw badCredentials(`${source} must be a URL with one of the schemes ${schemes.join(', ')}`);
+}
+
+/** Without a password. */
+export function describeUrl(url: URL): string {
+  return `${url.protocol}//${url.host}${url.pathname.replace(/\/+$/, '')}`;
+}

@@ -1,0 +1,140 @@
+// Files are read again for every request. Watches are renewed twice a minute, so that is all that rotation needs.
+import { existsSync } from 'node:fs';
+import { createSecureContext, type SecureContext } from 'node:tls';
+import { describeError } from '../../base/errors.js';
+import type { Logger } from '../../base/log.js';
+import { decodeText } from '../../base/text.js';
+import { readLimited, withFile } from '../decode/file.js';
+import { LIMITS } from '../limits.js';
+import type { ClientObserver } from '../observer.js';
+import { type Access, badCredentials, type Material } from './access.js';
+import type { ExecPlugin } from './exec-plugin.js';
+
+export interface CredentialOptions {
+  readonly log: Logger;
+  readonly observer?: ClientObserver;
+  readonly signal: AbortSignal;
+  /** A person runs this command, so an exec plugin may talk to them. */
+  readonly hasUser: boolean;
+}
+
+export interface Secrets {
+  readonly authority?: string;
+  readonly token?: string;
+  readonly certificate?: string;
+  readonly key?: string;
+}
+
+export interface Identity {
+  readonly secrets: Secrets;
+  readonly headers: Readonly<Record<string, string | string[]>>;
+  /** The same object for as long as the certificates are the same. */
+  readonly tls?: SecureContext;
+}
+
+const SYSTEM_AUTHORITIES = ['/etc/ssl/certs/ca-certificates.crt', '/etc/pki/tls/certs/ca-bundle.crt'];
+
+export class Credentials {
+  readonly #access: Access;
+  readonly #options: CredentialOptions;
+  #plugin: Promise<ExecPlugin> | undefined;
+  #fromFiles: Identity;
+  #fromPlugin: Identity | undefined;
+  #lastFault = '';
+
+  /** Throws if the files are unusable. Later on, the last usable ones stay. */
+  constructor(access: Access, options: CredentialOptions) {
+    this.#access = access;
+    this.#options = options;
+    this.#fromFiles = this.#readFiles(undefined);
+  }
+
+  async current(): Promise<Identity> {
+    this.#refreshFiles();
+    const { exec, basic } = this.#access;
+    const { secrets, tls } = this.#fromFiles;
+    if (!exec || !tls || basic || secrets.token || secrets.key) return this.#fromFiles;
+    this.#plugin ??= import('./exec-plugin.js').then(
+      ({ ExecPlugin }) => new ExecPlugin(this.#access, exec, this.#options),
+    );
+    const { token, certificate, key } = await (await this.#plugin).secrets(secrets.authority);
+    this.#fromPlugin = this.#identify({ authority: secrets.authority, token, certificate, key }, this.#fromPlugin);
+    return this.#fromPlugin;
+  }
+
+  /** After a 401. Resolves to whether other credentials have turned up. */
+  async replace({ secrets: refused }: Identity): Promise<boolean> {
+    (await this.#plugin)?.forget(refused);
+    const { secrets } = await this.current();
+    return secrets.token !== refused.token || secrets.certificate !== refused.certificate;
+  }
+
+  #refreshFiles(): void {
+    try {
+      this.#fromFiles = this.#readFiles(this.#fromFiles);
+      this.#lastFault = '';
+    } catch (error) {
+      const fault = describeError(error);
+      if (fault !== this.#lastFault) this.#options.log.warn('Keeping the last usable credentials', { error: fault });
+      this.#lastFault = fault;
+    }
+  }
+
+  #readFiles(previous: Identity | undefined): Identity {
+    const { server, authority, token, certificate, key, impersonation } = this.#access;
+    // As in client-go, no secret is sent without TLS.
+    if (server.protocol === 'http:') return { secrets: {}, headers: { ...impersonation } };
+    const secrets = {
+      authority: read(authority, 'certificate authority', /-----BEGIN CERTIFICATE-----/),
+      certificate: read(certificate, 'client certificate', /-----BEGIN CERTIFICATE-----/),
+      key: read(key, 'client key', /PRIVATE KEY-----/),
+      token: read(token, 'token', /\S/)?.trim(),
+    };
+    return this.#identify(secrets, previous);
+  }
+
+  #identify(secrets: Secrets, previous: Identity | undefined): Identity {
+    const { basic, impersonation } = this.#access;
+    const headers: Record<string, string | string[]> = { ...impersonation };
+    if (secrets.token) {
+      if (/[^ -~]/.test(secrets.token)) throw badCredentials('the token must be one line of printable ASCII');
+      headers.authorization = `Bearer ${secrets.token}`;
+    } else if (basic) headers.authorization = `Basic ${Buffer.from(basic).toString('base64')}`;
+    const isSame = (['authority', 'certificate', 'key'] as const).every(
+      (key) => secrets[key] === previous?.secrets[key],
+    );
+    return { secrets, headers, tls: (isSame && previous?.tls) || createTlsContext(secrets) };
+  }
+}
+
+/** For a server's words: a gateway's error page may repeat the request's headers. */
+export function redact(text: string, { headers }: Identity): string {
+  const secret = String(headers.authorization ?? '').replace(/^\w+ /, '');
+  return secret === '' ? text : text.replaceAll(secret, '[redacted]');
+}
+
+function read(material: Material | undefined, what: string, expected: RegExp): string | undefined {
+  if (!material) return undefined;
+  const name = 'file' in material ? `the ${what} ${material.file}` : `the kubeconfig's ${what}`;
+  let text: string;
+  try {
+    text = 'data' in material ? material.data : readText(material.file);
+  } catch (error) {
+    throw badCredentials(`cannot read ${name}`, error);
+  }
+  if (!expected.test(text)) throw badCredentials(`${name} holds no ${what}`);
+  return text;
+}
+
+function readText(file: string): string {
+  return decodeText(withFile(file, (descriptor) => readLimited(descriptor, LIMITS.credentialBytes)));
+}
+
+export function createTlsContext({ authority, certificate, key }: Secrets): SecureContext {
+  const bundle = [process.env.SSL_CERT_FILE, ...SYSTEM_AUTHORITIES].find((file) => file && existsSync(file));
+  try {
+    return createSecureContext({ ca: authority ?? (bundle && readText(bundle)), cert: certificate, key });
+  } catch (error) {
+    throw badCredentials('the client certificate and key are unusable, or do not belong together', error);
+  }
+}
