@@ -1,0 +1,38 @@
+import { quote } from './errors.js';
+import type { Gates } from './kubernetes-values.js';
+import { didYouMean } from './suggest.js';
+
+/** The gates that switch something in Fairlead, with their stage in Kubernetes 1.34. */
+const STAGES = {
+  ComponentFlagz: 'Alpha',
+  ComponentStatusz: 'Alpha',
+  LoggingAlphaOptions: 'Alpha',
+  LoggingBetaOptions: 'Beta',
+} as const;
+
+const SWITCHES = [...Object.keys(STAGES), 'AllAlpha', 'AllBeta'];
+
+/** Features of the proxy that Kubernetes 1.34 has a gate for, and that Fairlead always has. */
+const ALWAYS_ON = [
+  'LoadBalancerIPMode',
+  'MultiCIDRServiceAllocator',
+  'NFTablesProxyMode',
+  'PreferSameTrafficDistribution',
+  'ServiceTrafficDistribution',
+  'TopologyAwareHints',
+];
+
+/** The given gates, and each of Fairlead's own whether it was given or not. */
+export function effectiveGates(given: Gates): Gates {
+  const defaults = Object.entries(STAGES).map(([name, stage]) => [name, given[`All${stage}`] ?? stage === 'Beta']);
+  return { ...Object.fromEntries(defaults), ...given };
+}
+
+export function gateWarnings(given: Gates): string[] {
+  return Object.entries(given).flatMap(([name, enabled]) => {
+    if (SWITCHES.includes(name)) return [];
+    if (ALWAYS_ON.includes(name)) return enabled ? [] : [`feature gate ${name} cannot be turned off`];
+    const hint = didYouMean(name, SWITCHES);
+    return [`feature gate ${quote(name)} is ignored: it is retired, unknown, or for another component${hint}`];
+  });
+}

@@ -1,0 +1,178 @@
+import { gates, level } from '../kubernetes-values.js';
+import { among, listenAddress, notNegative, option } from '../option.js';
+import { bool, float, integer, path, paths, text, type ValueType } from '../values.js';
+
+const versionRequest: ValueType<string> = {
+  ...text,
+  expected: 'true, false or raw',
+  bare: 'true',
+  fromFlag: (input) => (input === 'raw' ? input : bool.fromFlag(input, undefined)?.toString()),
+};
+
+export const ACTIONS = {
+  config: option({
+    flag: 'config',
+    type: path,
+    default: '',
+    help:
+      'A KubeProxyConfiguration file, in YAML or JSON. It replaces every flag that has a field, ' +
+      'except --hostname-override and the logging flags.',
+  }),
+  writeConfigTo: option({
+    flag: 'write-config-to',
+    type: path,
+    default: '',
+    help: 'Check the configuration, write it to this file with every default filled in, and exit.',
+  }),
+  initOnly: option({
+    flag: 'init-only',
+    type: bool,
+    default: false,
+    help: 'Set the sysctls and exit. A later run then needs only the NET_ADMIN capability.',
+  }),
+  cleanup: option({
+    flag: 'cleanup',
+    type: bool,
+    default: false,
+    help: 'Remove the rules of every mode and exit.',
+  }),
+  version: option({
+    flag: 'version',
+    type: versionRequest,
+    default: 'false',
+    help: 'Print the version and exit. --version=raw adds the runtime and the platform.',
+  }),
+  help: option({ flag: 'help', short: 'h', type: bool, default: false, help: 'Print this help and exit.' }),
+};
+
+export const SOURCE = {
+  kubeconfig: option({
+    flag: 'kubeconfig',
+    field: 'clientConnection.kubeconfig',
+    type: path,
+    default: '',
+    help: "The API server and the credentials. Without this or --master, a pod's own service account is used.",
+  }),
+  master: option({
+    flag: 'master',
+    type: text,
+    default: '',
+    help: "The URL of the API server. It replaces the kubeconfig's.",
+  }),
+  manifests: option({
+    flag: 'manifests',
+    type: paths,
+    default: [],
+    help: 'Follow the objects in this file or folder instead of an API server. May be repeated.',
+  }),
+  contentType: option({
+    flag: 'kube-api-content-type',
+    field: 'clientConnection.contentType',
+    type: text,
+    default: 'application/vnd.kubernetes.protobuf',
+    help: 'The encoding to use with the API server: protobuf or application/json.',
+  }),
+  acceptContentTypes: option({
+    field: 'clientConnection.acceptContentTypes',
+    type: text,
+    default: '',
+    help: 'The Accept header to send, if it should differ from the content type.',
+  }),
+  qps: option({
+    flag: 'kube-api-qps',
+    field: 'clientConnection.qps',
+    type: float,
+    default: 5,
+    help: 'Requests to the API server each second, on average. Watches do not count.',
+  }),
+  burst: option<number>({
+    flag: 'kube-api-burst',
+    field: 'clientConnection.burst',
+    type: integer,
+    default: 10,
+    rule: notNegative,
+    help: 'Requests to the API server that may be sent in a burst.',
+  }),
+};
+
+export const SERVERS = {
+  healthzBindAddress: option({
+    flag: 'healthz-bind-address',
+    field: 'healthzBindAddress',
+    type: text,
+    default: '0.0.0.0:10256',
+    rule: listenAddress,
+    help: 'Where /healthz and /livez are served. In a file with an IPv6 bindAddress the default is [::]:10256.',
+  }),
+  metricsBindAddress: option({
+    flag: 'metrics-bind-address',
+    field: 'metricsBindAddress',
+    type: text,
+    default: '127.0.0.1:10249',
+    rule: listenAddress,
+    help: 'Where /metrics and /configz are served. In a file with an IPv6 bindAddress the default is [::1]:10249.',
+  }),
+  bindAddressHardFail: option({
+    flag: 'bind-address-hard-fail',
+    field: 'bindAddressHardFail',
+    type: bool,
+    default: false,
+    help: 'Exit if the health or the metrics port is taken, instead of trying again.',
+  }),
+  serviceMetrics: option({
+    flag: 'service-metrics',
+    type: bool,
+    default: false,
+    help: "Count each Service port's connections in the kernel, and export the counts.",
+  }),
+  profiling: option({
+    flag: 'profiling',
+    field: 'enableProfiling',
+    type: bool,
+    default: false,
+    help: 'Serve the /debug routes on the metrics port.',
+  }),
+  featureGates: option({
+    flag: 'feature-gates',
+    field: 'featureGates',
+    type: gates,
+    default: {},
+    written: 'unless-empty',
+    help: 'ComponentFlagz and ComponentStatusz serve /flagz and /statusz. A gate that Fairlead lacks gives a warning.',
+  }),
+};
+
+function splitStream(format: string) {
+  return option({
+    flag: `log-${format}-split-stream`,
+    field: `logging.options.${format}.splitStream`,
+    type: bool,
+    default: false,
+    flagWins: true,
+    written: 'unless-empty',
+    help: `In ${format} format, write information to stdout and errors to stderr. Needs the gate LoggingAlphaOptions.`,
+  });
+}
+
+export const LOGGING = {
+  verbosity: option({
+    flag: 'v',
+    short: 'v',
+    field: 'logging.verbosity',
+    type: level,
+    default: 0,
+    flagWins: true,
+    help: 'How much to log.',
+  }),
+  logFormat: option({
+    flag: 'logging-format',
+    field: 'logging.format',
+    type: text,
+    default: 'text',
+    rule: among('text', 'json'),
+    flagWins: true,
+    help: 'The format of log lines.',
+  }),
+  textSplitStream: splitStream('text'),
+  jsonSplitStream: splitStream('json'),
+};

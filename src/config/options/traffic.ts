@@ -1,0 +1,136 @@
+import { MODE_NAMES } from '../../model/options.js';
+import { among, cidrsOrPrimary, ipAddress, markBit, option } from '../option.js';
+import { bool, integer, text, texts } from '../values.js';
+
+export const TRAFFIC = {
+  mode: option({
+    flag: 'proxy-mode',
+    field: 'mode',
+    type: text,
+    default: 'iptables',
+    rule: among(...MODE_NAMES),
+    help: 'How the kernel is programmed. With --manifests the default is nftables.',
+  }),
+  hostnameOverride: option({
+    flag: 'hostname-override',
+    field: 'hostnameOverride',
+    type: text,
+    default: '',
+    flagWins: true,
+    help: "The name of this machine's Node, if it is not the host name.",
+  }),
+  bindAddress: option({
+    flag: 'bind-address',
+    field: 'bindAddress',
+    type: text,
+    default: '0.0.0.0',
+    rule: ipAddress,
+    help: "Replaces the Node's primary address, unless it is 0.0.0.0 or ::. Nothing is bound to it.",
+  }),
+  nodePortAddresses: option({
+    flag: 'nodeport-addresses',
+    field: 'nodePortAddresses',
+    type: texts,
+    default: [],
+    rule: cidrsOrPrimary,
+    help:
+      "NodePorts answer on the local addresses in these CIDRs, or with primary on the Node's own addresses. " +
+      'Unset means primary in nftables mode, and every address in the other modes.',
+  }),
+  localhostNodePorts: option({
+    flag: 'iptables-localhost-nodeports',
+    field: 'iptables.localhostNodePorts',
+    type: bool,
+    default: true,
+    keepsZero: true,
+    modes: ['iptables'],
+    help: 'NodePorts also answer on 127.0.0.1. Sets route_localnet.',
+  }),
+  detectLocalMode: option({
+    flag: 'detect-local-mode',
+    field: 'detectLocalMode',
+    type: text,
+    default: 'ClusterCIDR',
+    rule: among('ClusterCIDR', 'NodeCIDR', 'BridgeInterface', 'InterfaceNamePrefix'),
+    help: "How a pod's traffic is told from other traffic.",
+  }),
+  clusterCIDR: option({
+    flag: 'cluster-cidr',
+    field: 'clusterCIDR',
+    type: text,
+    default: '',
+    help: "The pods' address range, or one for each family with a comma between. For ClusterCIDR detection.",
+  }),
+  bridgeInterface: option({
+    flag: 'pod-bridge-interface',
+    field: 'detectLocal.bridgeInterface',
+    type: text,
+    default: '',
+    help: 'The bridge that pods are attached to. For BridgeInterface detection.',
+  }),
+  interfaceNamePrefix: option({
+    flag: 'pod-interface-name-prefix',
+    field: 'detectLocal.interfaceNamePrefix',
+    type: text,
+    default: '',
+    help: "How the names of the pods' interfaces begin. For InterfaceNamePrefix detection.",
+  }),
+  iptablesMasqueradeAll: option({
+    flag: 'masquerade-all',
+    field: 'iptables.masqueradeAll',
+    type: bool,
+    default: false,
+    modes: ['iptables', 'ipvs'],
+    written: 'in-its-modes',
+    help: 'Masquerade every connection to a ClusterIP, whatever its source.',
+  }),
+  nftablesMasqueradeAll: option({
+    sharedFlag: 'masquerade-all',
+    field: 'nftables.masqueradeAll',
+    type: bool,
+    default: false,
+    modes: ['nftables'],
+    written: 'in-its-modes',
+    help: 'Masquerade every connection to a ClusterIP, whatever its source.',
+  }),
+  forwardingException: option({
+    flag: 'forwarding-exception',
+    type: bool,
+    default: true,
+    help: "Let the connections that Fairlead translated pass a FORWARD policy of DROP, such as Docker's.",
+  }),
+};
+
+const masqueradeBit = {
+  type: integer,
+  default: 14,
+  rule: markBit,
+  keepsZero: true,
+  help: 'The bit of the packet mark that asks for masquerading.',
+};
+
+export const MARKS = {
+  iptablesMasqueradeBit: option({
+    ...masqueradeBit,
+    flag: 'iptables-masquerade-bit',
+    field: 'iptables.masqueradeBit',
+    alwaysChecked: true,
+    modes: ['iptables', 'ipvs'],
+  }),
+  nftablesMasqueradeBit: option({ ...masqueradeBit, field: 'nftables.masqueradeBit', modes: ['nftables'] }),
+  steeringBit: option({
+    flag: 'ipvs-steering-bit',
+    type: integer,
+    default: 15,
+    rule: markBit,
+    modes: ['ipvs'],
+    help: 'The bit of the packet mark that steers Service traffic to IPVS.',
+  }),
+  connectionBit: option({
+    flag: 'conntrack-mark-bit',
+    type: integer,
+    default: 12,
+    rule: markBit,
+    help: 'The bit of the conntrack mark that is set on every connection sent to an endpoint.',
+  }),
+};

@@ -1,0 +1,109 @@
+import { hostname } from 'node:os';
+import { canonicalAddress } from '../base/address.js';
+import { type Cidr, parseCidr } from '../base/cidr.js';
+import type { DetectLocal, ModeName, PlanOptions } from '../model/options.js';
+import { configz, flagz } from './documents.js';
+import { toMilliseconds, toSeconds } from './duration.js';
+import { effectiveGates } from './gates.js';
+import { parseListenAddress } from './kubernetes-values.js';
+import type { Resolved } from './resolve.js';
+import type { ListenAddress, Settings, SourceSettings } from './settings.js';
+import { OPTIONS, type Values } from './table.js';
+
+/** A week. Node fires a timer at once if it is set for more than 24 days, and some are a multiple of a period. */
+const LONGEST_PERIOD_MS = 7 * 24 * 3600 * 1000;
+
+/** Only for values that have passed validation. */
+export function toSettings({ values, places }: Resolved, flags: ReadonlyMap<string, unknown>): Settings {
+  const mode = values.mode as ModeName;
+  const plan = planOptions(values, mode);
+  return {
+    plan,
+    modeIsDefault: !places.has('mode') && values.manifests.length === 0,
+    source: sourceSettings(values),
+    marks: {
+      masqueradeBit: mode === 'nftables' ? values.nftablesMasqueradeBit : values.iptablesMasqueradeBit,
+      steeringBit: mode === 'ipvs' ? values.steeringBit : OPTIONS.steeringBit.default,
+      connectionBit: values.connectionBit,
+    },
+    forwardingException: values.forwardingException,
+    serviceMetrics: values.serviceMetrics,
+    syncPeriodMs: Math.min(toMilliseconds(values[`${mode}SyncPeriod`]), LONGEST_PERIOD_MS),
+    minSyncPeriodMs: Math.min(toMilliseconds(values[`${mode}MinSyncPeriod`]), LONGEST_PERIOD_MS),
+    ipvs: {
+      scheduler: plan.ipvsScheduler,
+      strictARP: values.ipvsStrictARP,
+      excludeCIDRs: toCidrs(values.ipvsExcludeCIDRs),
+      tcpTimeoutSeconds: toSeconds(values.ipvsTcpTimeout),
+      tcpFinTimeoutSeconds: toSeconds(values.ipvsTcpFinTimeout),
+      udpTimeoutSeconds: toSeconds(values.ipvsUdpTimeout),
+    },
+    conntrack: {
+      maxPerCore: values.conntrackMaxPerCore,
+      min: values.conntrackMin,
+      tcpEstablishedSeconds: toSeconds(values.tcpEstablishedTimeout),
+      tcpCloseWaitSeconds: toSeconds(values.tcpCloseWaitTimeout),
+      tcpBeLiberal: values.tcpBeLiberal,
+      udpSeconds: toSeconds(values.udpTimeout),
+      udpStreamSeconds: toSeconds(values.udpStreamTimeout),
+    },
+    healthzAddress: parseListenAddress(values.healthzBindAddress),
+    metricsAddress: parseListenAddress(values.metricsBindAddress) as ListenAddress,
+    bindAddressHardFail: values.bindAddressHardFail,
+    profiling: values.profiling,
+    oomScoreAdj: values.oomScoreAdj,
+    featureGates: effectiveGates(values.featureGates),
+    logging: {
+      format: values.logFormat === 'json' ? 'json' : 'text',
+      verbosity: values.verbosity,
+      splitStream: values.logFormat === 'json' ? values.jsonSplitStream : values.textSplitStream,
+    },
+    configz: configz(values),
+    flagz: flagz(flags),
+  };
+}
+
+function planOptions(values: Values, mode: ModeName): PlanOptions {
+  const bindAddress = canonicalAddress(values.bindAddress);
+  return {
+    mode,
+    nodeName: values.hostnameOverride || hostname().trim().toLowerCase(),
+    nodeAddressOverride: bindAddress === '0.0.0.0' || bindAddress === '::' ? undefined : bindAddress,
+    masqueradeAll: mode === 'nftables' ? values.nftablesMasqueradeAll : values.iptablesMasqueradeAll,
+    detectLocal: detectLocal(values),
+    nodePortAddresses: values.nodePortAddresses[0] === 'primary' ? 'primary' : toCidrs(values.nodePortAddresses),
+    localhostNodePorts: mode === 'iptables' && values.localhostNodePorts,
+    ipvsScheduler: values.ipvsScheduler || 'rr',
+  };
+}
+
+function detectLocal(values: Values): DetectLocal {
+  const mode = values.detectLocalMode as DetectLocal['mode'];
+  switch (mode) {
+    case 'ClusterCIDR':
+      return { mode, cidrs: toCidrs(values.clusterCIDR.split(',')) };
+    case 'NodeCIDR':
+      return { mode };
+    case 'BridgeInterface':
+      return { mode, name: values.bridgeInterface };
+    case 'InterfaceNamePrefix':
+      return { mode, prefix: values.interfaceNamePrefix };
+  }
+}
+
+function sourceSettings(values: Values): SourceSettings {
+  if (values.manifests.length > 0) return { kind: 'manifests', paths: values.manifests };
+  return {
+    kind: 'api',
+    kubeconfig: values.kubeconfig || undefined,
+    master: values.master || undefined,
+    contentType: values.contentType || 'application/json',
+    acceptContentTypes: values.acceptContentTypes || undefined,
+    qps: values.qps || OPTIONS.qps.default,
+    burst: values.burst || OPTIONS.burst.default,
+  };
+}
+
+function toCidrs(texts: readonly string[]): Cidr[] {
+  return texts.flatMap((text) => parseCidr(text) ?? []);
+}
