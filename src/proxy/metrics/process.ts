@@ -1,0 +1,29 @@
+import { readdirSync, readFileSync } from 'node:fs';
+import { VERSION } from '../../base/version.js';
+import type { ModeName } from '../../model/options.js';
+import type { Metrics } from './registry.js';
+
+const procNumber = (file: string, pattern: RegExp): number =>
+  Number(pattern.exec(readFileSync(`/proc/self/${file}`, 'utf8'))?.[1] ?? Number.NaN);
+
+/** `kubernetes_build_info` is left out: any version in it would set off alerts on components of mixed versions. */
+export function addProcessMetrics(metrics: Metrics, mode: ModeName): void {
+  metrics.value('counter', 'process_cpu_seconds_total', 'User and system CPU time spent, in seconds.', () => {
+    const { user, system } = process.cpuUsage();
+    return (user + system) / 1e6;
+  });
+  const gauges: [name: string, help: string, read: () => number][] = [
+    ['process_resident_memory_bytes', 'Resident memory.', () => process.memoryUsage.rss()],
+    ['process_virtual_memory_bytes', 'Virtual memory.', () => procNumber('status', /VmSize:\s+(\d+)/) * 1024],
+    ['process_open_fds', 'Open file descriptors.', () => readdirSync('/proc/self/fd').length - 1],
+    ['process_max_fds', 'The limit on open file descriptors.', () => procNumber('limits', /open files\s+(\d+)/)],
+    ['process_start_time_seconds', 'When the process started, in Unix time.', () => performance.timeOrigin / 1000],
+    ['nodejs_heap_size_used_bytes', 'JavaScript heap in use.', () => process.memoryUsage().heapUsed],
+  ];
+  for (const [name, help, read] of gauges) metrics.value('gauge', name, help, read);
+
+  const build = { mode, node_version: process.version, version: VERSION };
+  metrics
+    .gauge('fairlead_build_info', 'Always 1. The labels give the version and mode.', Object.keys(build))
+    .set(build, 1);
+}

@@ -1,0 +1,52 @@
+// What is done to the machine as a whole, once.
+import { readFileSync, writeFileSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { cidrContains, cidrsOfFamily } from '../base/cidr.js';
+import type { Logger } from '../base/log.js';
+import type { Settings } from '../config/settings.js';
+import { applyConntrackSysctls } from '../dataplane/conntrack/sysctls.js';
+import type { DataplaneOptions } from '../dataplane/dataplane.js';
+import { loadMode } from '../dataplane/modes.js';
+import { findRunningKubeProxy } from '../dataplane/takeover/kube-proxy.js';
+import { cleanUpAll } from '../dataplane/takeover/remove.js';
+
+const KUBE_PROXY_POLL_MS = 1000;
+const OOM_SCORE_FILE = '/proc/self/oom_score_adj';
+
+export function dataplaneOptions({ marks, serviceMetrics, ipvs, plan }: Settings, log: Logger): DataplaneOptions {
+  const ranges = plan.nodePortAddresses === 'primary' ? undefined : cidrsOfFamily(plan.nodePortAddresses, 'IPv4');
+  const coversLoopback = ranges?.length === 0 || Boolean(ranges?.some((range) => cidrContains(range, '127.0.0.1')));
+  return { log, marks, serviceMetrics, ipvs, localhostNodePorts: plan.localhostNodePorts && coversLoopback };
+}
+
+/** All that needs more than NET_ADMIN. Values that are already right are not written, so a later run needs no more. */
+export async function initNode(settings: Settings, log: Logger): Promise<void> {
+  const mode = await loadMode(settings.plan.mode);
+  await mode.prepareHost(dataplaneOptions(settings, log));
+  await applyConntrackSysctls(settings.conntrack, log);
+}
+
+/** Removes the rules of every mode, Fairlead's and kube-proxy's. */
+export async function cleanUpNode(settings: Settings, log: Logger): Promise<void> {
+  const hasRemoved = await cleanUpAll(dataplaneOptions(settings, log));
+  log.info(hasRemoved ? 'Removed the rules of Fairlead and kube-proxy' : 'Found no rules to remove');
+}
+
+/** Two proxies would undo each other's rules. Waiting, not exiting, takes over the moment that the other one stops. */
+export async function waitForKubeProxyToStop(settings: Settings, log: Logger, signal: AbortSignal): Promise<void> {
+  const found = await findRunningKubeProxy(settings.metricsAddress);
+  if (found === undefined) return;
+  log.error('kube-proxy still runs on this node; changing nothing until it is stopped', { found });
+  do await sleep(KUBE_PROXY_POLL_MS, undefined, { signal });
+  while (await findRunningKubeProxy(settings.metricsAddress));
+  log.info('kube-proxy has stopped; taking over');
+}
+
+/** Lowering the score needs SYS_RESOURCE, which a container with only NET_ADMIN lacks. The kubelet sets one anyway. */
+export function adjustOomScore(score: number, log: Logger): void {
+  try {
+    if (Number(readFileSync(OOM_SCORE_FILE, 'utf8')) !== score) writeFileSync(OOM_SCORE_FILE, String(score));
+  } catch (error) {
+    log.verbose(2, 'Could not set the OOM score', { score, error });
+  }
+}
