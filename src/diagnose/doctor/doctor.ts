@@ -1,0 +1,123 @@
+// Runs every check of one node, or of one Service on it.
+import { setTimeout as sleep } from 'node:timers/promises';
+import { decideAt, type Match } from '../../model/decide.js';
+import { whySkipped } from '../../model/intent.js';
+import { SKIP_REASONS } from '../../model/reasons.js';
+import { Clients, destinationOf } from '../clients.js';
+import { Examiner } from '../examine.js';
+import { type Heading, headingOf } from '../heading.js';
+import { type InspectionRequest, inspect, type NodeInspection, onThisNode } from '../inspection.js';
+import { clientFrom, type OriginText, resolveOrigin } from '../origin.js';
+import { findService, matchesOf, type ServiceTarget } from '../target.js';
+import { checkConntrack, readConntrackCounters } from './counters.js';
+import { type Finding, SEVERITIES } from './finding.js';
+import { checkMtu } from './mtu.js';
+import { checkArp, checkNodeName, checkProxyRuns, checkUdpFlows } from './node-checks.js';
+import { checkObjects, checkSourceRanges } from './objects.js';
+import { type Followed, surveyPaths } from './paths.js';
+import { findingsFrom } from './symptoms.js';
+
+/** A little more than kube-proxy's default pause between syncs. */
+const CATCH_UP_MS = 1500;
+const MAY_BE_IN_FLIGHT: readonly Finding['code'][] = ['rules-out-of-date', 'stale-udp-flow'];
+
+export interface DoctorQuestion {
+  readonly target?: ServiceTarget;
+  readonly from?: OriginText;
+  readonly via?: string;
+}
+
+export interface DoctorReport extends Heading {
+  readonly checked: { readonly frontends: number; readonly ofFrontends: number; readonly paths: number };
+  /** The worst first. */
+  readonly findings: readonly Finding[];
+}
+
+export async function runDoctor(
+  request: Omit<InspectionRequest, 'kernel'>,
+  question: DoctorQuestion,
+): Promise<DoctorReport> {
+  const countersBefore = readConntrackCounters();
+  const look = (): Promise<DoctorReport> =>
+    inspect({ ...request, kernel: 'required' }, (inspection) => examineNode(onThisNode(inspection), question));
+  let report = await look();
+  // The API and the kernel cannot be read at one instant, so a difference counts only if it lasts.
+  if (report.proxy && report.findings.some(({ code }) => MAY_BE_IN_FLIGHT.includes(code))) {
+    const earlier = report.findings;
+    await sleep(CATCH_UP_MS);
+    report = await look();
+    report = {
+      ...report,
+      findings: report.findings.filter(
+        (finding) => !MAY_BE_IN_FLIGHT.includes(finding.code) || hasLasted(finding, earlier),
+      ),
+    };
+  }
+  const findings = [...report.findings, ...checkConntrack(countersBefore, readConntrackCounters())];
+  return {
+    ...report,
+    findings: findings.sort((one, other) => SEVERITIES.indexOf(one.severity) - SEVERITIES.indexOf(other.severity)),
+  };
+}
+
+function hasLasted({ code, traffic }: Finding, earlier: readonly Finding[]): boolean {
+  const before = earlier.find((finding) => finding.code === code);
+  const destinations = new Set(before?.traffic.map(({ destination }) => destination));
+  return (
+    before !== undefined && (traffic.length === 0 || traffic.some(({ destination }) => destinations.has(destination)))
+  );
+}
+
+/** What a Service does to other clients is off the path of the one that was named. */
+function turnedAway({ planner }: NodeInspection, followed: readonly Followed[]): Match[] {
+  const isTurnedAway = ({ match, client }: Followed): boolean =>
+    decideAt(match, client, planner.plan(match.service.family).node).action !== 'forward';
+  return followed.filter(isTurnedAway).map(({ match }) => match);
+}
+
+async function examineNode(inspection: NodeInspection, { target, from, via }: DoctorQuestion): Promise<DoctorReport> {
+  const service = target && findService(inspection, target);
+  const skipped = service && whySkipped(service);
+  const matches = matchesOf(inspection, target);
+  const clients = new Clients(inspection);
+  const examiner = await Examiner.open(inspection, clients);
+  const origin = from && (await resolveOrigin(inspection, from, service?.namespace ?? 'default', via));
+  const survey = await surveyPaths(
+    examiner,
+    matches,
+    origin && ((match: Match) => clientFrom(clients, origin, destinationOf(match), match)),
+  );
+  const findings = [
+    ...checkNodeName(inspection),
+    ...(await findingsFrom(survey.symptoms, examiner)),
+    ...(await checkMtu(examiner, survey.followed)),
+    ...checkArp(examiner, matches),
+    ...(await checkUdpFlows(inspection, matches, target === undefined)),
+    ...(await checkObjects(
+      inspection,
+      origin ? turnedAway(inspection, survey.followed) : matches,
+      target !== undefined,
+    )),
+    ...(origin && target ? checkSourceRanges(inspection, survey.followed) : []),
+    ...checkProxyRuns(inspection),
+  ];
+  const bridgeTables = new Set(
+    inspection.kernel.baseChains.filter(({ family }) => family === 'bridge').map(({ table }) => table),
+  );
+  const hasBridgedPods = survey.followed.some(
+    ({ client }) => inspection.network.linkNamed(client.link)?.kind === 'bridge',
+  );
+  const notes = [
+    ...(hasBridgedPods
+      ? [...bridgeTables].map(
+          (table) => `the table bridge ${table} is not evaluated, and may drop the frames of bridged pods`,
+        )
+      : []),
+    ...(skipped ? [`the proxy does not serve ${target?.key}: ${SKIP_REASONS[skipped]}`] : []),
+    ...(origin && matches.length > 0 && survey.followed.length === 0
+      ? ['no connection was followed: the client has no way to this node, or no address of the right family']
+      : []),
+  ];
+  const checked = { frontends: survey.frontends, ofFrontends: matches.length, paths: survey.followed.length };
+  return { ...headingOf(inspection, notes), checked, findings };
+}

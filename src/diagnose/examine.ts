@@ -1,0 +1,84 @@
+// Follows one client's connection to one frontend through the kernel, and says what is wrong with it.
+
+import { decideAt, type Match } from '../model/decide.js';
+import { PROTOCOL_NUMBERS } from '../model/objects.js';
+import { listFlows, type Flow as TrackedFlow } from '../netlink/conntrack/flows.js';
+import { type Client, type Clients, destinationOf } from './clients.js';
+import type { NodeInspection } from './inspection.js';
+import { expectationOf, findUnreached, judge, type Problem } from './judge.js';
+import { remember } from './kernel/remember.js';
+import { type Ownership, readOwnership } from './ownership.js';
+import { endpointsOf } from './target.js';
+import { type Doubt, type Limits, leavesOf, select } from './walk/choices.js';
+import { followFlow, type Journey } from './walk/journey.js';
+import { samePeer } from './walk/packet.js';
+
+export interface Symptom {
+  readonly problem: Problem;
+  readonly match: Match;
+  readonly client: Client;
+  /** Present when the problem arises only if this doubt falls one way. */
+  readonly doubt?: Doubt;
+}
+
+export interface Examination {
+  readonly journeys: readonly Journey[];
+  readonly symptoms: readonly Symptom[];
+  readonly isComplete: boolean;
+}
+
+export class Examiner {
+  readonly inspection: NodeInspection;
+  readonly clients: Clients;
+  readonly ownership: Ownership;
+  readonly #tracked = new Map<string, Promise<TrackedFlow[]>>();
+
+  private constructor(inspection: NodeInspection, clients: Clients, ownership: Ownership) {
+    this.inspection = inspection;
+    this.clients = clients;
+    this.ownership = ownership;
+  }
+
+  static async open(inspection: NodeInspection, clients: Clients): Promise<Examiner> {
+    return new Examiner(inspection, clients, await readOwnership(inspection));
+  }
+
+  get isStockIpvs(): boolean {
+    return this.inspection.settings.plan.mode === 'ipvs' && this.ownership.backend !== 'nftables';
+  }
+
+  /** Undefined for a client that this host has no link to. */
+  async examine(match: Match, client: Client, limits: Limits): Promise<Examination | undefined> {
+    const { kernel, planner, proxy } = this.inspection;
+    const flow = this.clients.flow(client, destinationOf(match));
+    if (!flow) return undefined;
+    const { node } = planner.plan(match.service.family);
+    // kube-proxy takes other nodes' pods for its own.
+    const decision = decideAt(match, client, proxy?.program === 'kube-proxy' ? { ...node, uplinks: [] } : node);
+    const expectation = expectationOf(decision, this.ownership, this.isStockIpvs);
+    const { tree, isComplete } = await followFlow(kernel, flow, limits);
+    const journeys = leavesOf(tree);
+    const problems = new Map(journeys.map((journey) => [journey, judge(journey, expectation)]));
+    const { certain, possible } = select(tree, (journey) => problems.get(journey) !== undefined);
+    const symptoms: Symptom[] = [];
+    for (const { value, doubt } of [...certain.map((value) => ({ value, doubt: undefined })), ...possible]) {
+      const problem = problems.get(value) as Problem;
+      const isSettled = doubt && (await this.#hasHappened(problem, match));
+      symptoms.push({ problem, match, client, doubt: isSettled ? undefined : doubt });
+    }
+    const unreached = isComplete && symptoms.length === 0 ? findUnreached(journeys, expectation) : undefined;
+    if (unreached) symptoms.push({ problem: unreached, match, client });
+    return { journeys, symptoms, isComplete };
+  }
+
+  /** Conntrack settles which of two translations wins, if the wrong one has left an entry. */
+  async #hasHappened(problem: Problem, { service, port, frontend }: Match): Promise<boolean> {
+    if (problem.kind !== 'taken') return false;
+    if (endpointsOf(port).some((endpoint) => samePeer(endpoint, problem.to))) return false;
+    const filter = { protocol: PROTOCOL_NUMBERS[port.protocol], dialledPort: frontend.port };
+    const flows = await remember(this.#tracked, [service.family, filter.protocol, frontend.port].join(' '), () =>
+      listFlows(this.inspection.kernel.netfilter, service.family, filter),
+    );
+    return flows.some(({ dialled, server }) => samePeer(dialled, frontend) && samePeer(server, problem.to));
+  }
+}

@@ -1,0 +1,102 @@
+// Everything in this network namespace that can act on a packet. It is only ever read.
+import { FAMILIES, type Family } from '../../base/address.js';
+import { errorCode, FairleadError } from '../../base/errors.js';
+import { NETLINK_NETFILTER } from '../../netlink/framing.js';
+import { IpvsClient, isIpvsLoaded } from '../../netlink/ipvs/client.js';
+import type { ListedDestination, ServerAddress } from '../../netlink/ipvs/objects.js';
+import { serverName } from '../../netlink/ipvs/objects.js';
+import { NetlinkSocket } from '../../netlink/socket.js';
+import { hookIptablesChains, IPTABLES_PRIORITIES, type IptablesView } from '../walk/iptables-rule.js';
+import { hookNftChain } from '../walk/nft-chain.js';
+import type { HookedChain } from '../walk/packet.js';
+import { Ipsets } from './ipsets.js';
+import { readLegacyTables, readTables } from './iptables.js';
+import type { Network } from './network.js';
+import { NftablesReader, type NftBaseChain } from './nftables.js';
+import { remember } from './remember.js';
+
+export interface Firewall {
+  /** By priority. */
+  readonly chains: readonly HookedChain[];
+  readonly iptables: readonly IptablesView[];
+}
+
+export class Kernel {
+  readonly network: Network;
+  readonly nftables: NftablesReader;
+  readonly baseChains: readonly NftBaseChain[];
+  readonly netfilter: NetlinkSocket;
+  readonly #firewalls = new Map<Family, Promise<Firewall>>();
+  readonly #servers = new Map<string, Promise<ListedDestination[] | undefined>>();
+  #ipvs: Promise<IpvsClient | undefined> | undefined;
+
+  private constructor(
+    netfilter: NetlinkSocket,
+    network: Network,
+    nftables: NftablesReader,
+    baseChains: NftBaseChain[],
+  ) {
+    this.netfilter = netfilter;
+    this.network = network;
+    this.nftables = nftables;
+    this.baseChains = baseChains;
+  }
+
+  /** Throws `NEEDS_ROOT` without NET_ADMIN. */
+  static async open(network: Network): Promise<Kernel> {
+    const netfilter = new NetlinkSocket(NETLINK_NETFILTER);
+    try {
+      const nftables = new NftablesReader(netfilter);
+      return new Kernel(netfilter, network, nftables, await nftables.baseChains());
+    } catch (error) {
+      await netfilter.close();
+      if (errorCode(error) !== 'EPERM') throw error;
+      throw new FairleadError('NEEDS_ROOT', "reading the kernel's rules needs root (NET_ADMIN), on the node");
+    }
+  }
+
+  firewall(family: Family): Promise<Firewall> {
+    return remember(this.#firewalls, family, async () => {
+      const own = this.baseChains.filter((chain) => [family, 'inet', 'netdev'].includes(chain.family));
+      const mayBeIptables = (chain: NftBaseChain): boolean =>
+        chain.family === family &&
+        Object.hasOwn(IPTABLES_PRIORITIES, chain.table) &&
+        chain.name === chain.hook.toUpperCase();
+      const [nftBacked, legacy] = await Promise.all([
+        own.some(mayBeIptables) ? readTables('iptables-nft', family) : new Map(),
+        readLegacyTables(family),
+      ]);
+      const ipsets = new Ipsets(this.netfilter);
+      const iptables: IptablesView[] = [
+        { backend: 'iptables-nft', family, tables: nftBacked, ipsets },
+        { backend: 'iptables-legacy', family, tables: legacy, ipsets },
+      ];
+      // iptables leaves out a table that holds native rules, which is then read like any other.
+      const native = own.filter((chain) => !mayBeIptables(chain) || !nftBacked.has(chain.table));
+      // Among equal priorities the newest chain runs first.
+      const chains = [
+        ...native.reverse().map((chain) => hookNftChain(this.nftables, chain)),
+        ...iptables.flatMap(hookIptablesChains),
+      ];
+      return { chains: chains.sort((one, other) => one.priority - other.priority), iptables };
+    });
+  }
+
+  /** Starts the listing programs, which then run while the API is read. A failure surfaces when the rules are used. */
+  preload(): void {
+    void Promise.allSettled(FAMILIES.map((family) => this.firewall(family)));
+  }
+
+  /** Undefined when there is no such virtual server. */
+  ipvsDestinations(server: ServerAddress): Promise<ListedDestination[] | undefined> {
+    this.#ipvs ??= isIpvsLoaded() ? IpvsClient.open() : Promise.resolve(undefined);
+    return remember(this.#servers, serverName(server), async () => {
+      const ipvs = await this.#ipvs;
+      return ipvs && (await ipvs.getServers([server])).size > 0 ? ipvs.listDestinations(server) : undefined;
+    });
+  }
+
+  async close(): Promise<void> {
+    await Promise.all([this.netfilter.close(), (await this.#ipvs)?.close()]);
+  }
+}

@@ -1,0 +1,199 @@
+// Follows real packets to a Service with the kernel's own rule tracing.
+import { randomInt } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { FAMILIES, familyOf } from '../../base/address.js';
+import { describeError } from '../../base/errors.js';
+import { ConfigError } from '../../config/errors.js';
+import type { Destination, Match } from '../../model/decide.js';
+import { PROTOCOL_NUMBERS, type Protocol } from '../../model/objects.js';
+import { NETLINK_NETFILTER } from '../../netlink/framing.js';
+import { NFNLGRP_NFTRACE } from '../../netlink/nftables/protocol.js';
+import { Subscription } from '../../netlink/subscription.js';
+import { type Client, Clients, destinationOf } from '../clients.js';
+import type { Finding } from '../doctor/finding.js';
+import { findingsFrom } from '../doctor/symptoms.js';
+import { NotFoundError } from '../errors.js';
+import { Examiner } from '../examine.js';
+import { type Heading, headingOf } from '../heading.js';
+import type { NodeInspection } from '../inspection.js';
+import { clientFrom, type Origin, type OriginText, resolveOrigin } from '../origin.js';
+import { RuleTexts } from '../rule-text.js';
+import { findService, matchesAt, matchesOf, type Target } from '../target.js';
+import { formatPeer, samePeer } from '../walk/packet.js';
+import { Collector, decodeEvent, type TracedExchange } from './events.js';
+import { installHooks, TRACE_TABLE_PREFIX, type TraceFilter } from './hooks.js';
+import { describeCourse, type TracedPacket } from './hops.js';
+import { findNamespace, sendProbe, sendProbeIn } from './probe.js';
+
+/** Above the kernel's usual range, so that the port is seldom taken. */
+const PROBE_PORTS = [61000, 65536] as const;
+const LOOK_EVERY_MS = 20;
+/** How long the last wanted connection may wait for its answer. */
+const ANSWER_MS = 1000;
+const LIMITS = { pickWidth: 32, walks: 128 };
+
+export interface TraceQuestion {
+  readonly target: Target;
+  readonly from?: OriginText;
+  readonly protocol?: Protocol;
+  /** Watch other programs' connections, and send nothing. */
+  readonly isLive: boolean;
+  readonly connections: number;
+  readonly durationMs: number;
+  readonly signal: AbortSignal;
+  onListening(destinations: readonly Destination[]): void;
+}
+
+export interface TracedConnection {
+  readonly protocol: Protocol;
+  readonly request: TracedPacket;
+  readonly reply?: TracedPacket;
+  /** For a packet that ended where the kernel does not trace: what the rules and settings say of such a packet. */
+  readonly findings: readonly Finding[];
+}
+
+export interface TraceReport extends Heading {
+  readonly subject: string;
+  readonly probe?: { readonly from: Client; readonly destination: Destination; readonly result: string };
+  readonly connections: readonly TracedConnection[];
+}
+
+export async function trace(inspection: NodeInspection, question: TraceQuestion): Promise<TraceReport> {
+  const { target, protocol, isLive } = question;
+  const service = 'key' in target ? findService(inspection, target) : undefined;
+  const subject = 'key' in target ? target.key : formatPeer(target);
+  const origin = question.from && (await resolveOrigin(inspection, question.from, service?.namespace ?? 'default'));
+  const sources = origin?.kind === 'addresses' ? origin.addresses : [];
+  const matches = 'key' in target ? matchesOf(inspection, target) : matchesAt(inspection, target);
+  const offered =
+    'address' in target && matches.length === 0
+      ? [{ ...target, protocol: protocol ?? 'TCP' }]
+      : matches.map(destinationOf);
+  const destinations = offered.filter(
+    (each) =>
+      (protocol ?? each.protocol) === each.protocol &&
+      (sources.length === 0 || sources.some((source) => familyOf(source) === familyOf(each.address))),
+  );
+  if (destinations.length === 0)
+    throw new NotFoundError(`${subject} has no such frontend on this node; "fairlead explain ${subject}" says why`);
+  if (isLive && origin && sources.length === 0)
+    throw new ConfigError('with --live, --from takes an address or the name of a pod');
+
+  const clients = new Clients(inspection);
+  const notes: string[] = [];
+  let probe: TraceReport['probe'];
+  let exchanges: readonly TracedExchange[];
+  if (isLive) {
+    exchanges = await listen({ destinations, sources }, question, notes, (collector) => watch(collector, question));
+  } else {
+    const { from, destination, namespace } = await planProbe(clients, origin ?? { kind: 'node' }, destinations);
+    const sourcePort = randomInt(...PROBE_PORTS);
+    const attempt = { destination, sourcePort, patienceMs: question.durationMs };
+    exchanges = await listen({ destinations: [destination], sources: [], sourcePort }, question, notes, async () => {
+      const interrupted = new Promise<string>((resolve) =>
+        question.signal.addEventListener('abort', () => resolve('interrupted')),
+      );
+      probe = {
+        from,
+        destination,
+        result: await Promise.race([namespace ? sendProbeIn(namespace, attempt) : sendProbe(attempt), interrupted]),
+      };
+    });
+  }
+
+  const examiner = await Examiner.open(inspection, clients);
+  const texts = new RuleTexts();
+  const connections: TracedConnection[] = [];
+  for (const exchange of exchanges) connections.push(await describeExchange(exchange, matches, examiner, texts));
+  return { ...headingOf(inspection, [...notes, ...(await blindSpots(inspection))]), subject, probe, connections };
+}
+
+async function planProbe(clients: Clients, origin: Origin, destinations: readonly Destination[]) {
+  const destination =
+    destinations.find(({ protocol }) => protocol === 'TCP') ?? destinations.find(({ protocol }) => protocol === 'UDP');
+  if (!destination) throw new ConfigError('a probe is sent over TCP or UDP; watch SCTP with --live');
+  const from = await clientFrom(clients, origin, destination);
+  if (from?.kind === 'node') return { from, destination };
+  const namespace = from?.kind === 'pod' ? findNamespace(from.address) : undefined;
+  if (from && namespace) return { from, destination, namespace };
+  const why =
+    from?.kind === 'pod'
+      ? `no process that is visible from here has the address ${from.address}`
+      : 'a probe can come only from this node or one of its pods';
+  throw new NotFoundError(`${why}; use --live, and connect from there yourself`);
+}
+
+async function listen(
+  filter: TraceFilter,
+  question: TraceQuestion,
+  notes: string[],
+  during: (collector: Collector) => Promise<void>,
+): Promise<TracedExchange[]> {
+  const owner = await installHooks(filter);
+  const collector = new Collector(TRACE_TABLE_PREFIX + owner.portId, question.connections);
+  let subscription: Subscription | undefined;
+  try {
+    subscription = new Subscription(NETLINK_NETFILTER, [NFNLGRP_NFTRACE], {
+      onMessage: (message) => {
+        const event = decodeEvent(message);
+        if (event) collector.add(event);
+      },
+      onLoss: (error) => {
+        if (notes.length === 0) notes.push(`some hops may be missing: ${describeError(error)}`);
+      },
+    });
+    question.onListening(filter.destinations);
+    await during(collector);
+    subscription.deliverQueued();
+    return collector.exchanges;
+  } finally {
+    subscription?.close();
+    await owner.close();
+  }
+}
+
+async function watch({ exchanges }: Collector, { connections, durationMs, signal }: TraceQuestion): Promise<void> {
+  let deadline = performance.now() + durationMs;
+  while (performance.now() < deadline && !signal.aborted) {
+    const hasEnough = exchanges.length >= connections;
+    const isOver = hasEnough && exchanges.every(({ request, reply }) => reply || request.events.at(-1)?.drops);
+    if (hasEnough) deadline = Math.min(deadline, performance.now() + (isOver ? 0 : ANSWER_MS));
+    await sleep(LOOK_EVERY_MS);
+  }
+}
+
+async function describeExchange(
+  exchange: TracedExchange,
+  matches: readonly Match[],
+  examiner: Examiner,
+  texts: RuleTexts,
+): Promise<TracedConnection> {
+  const { kernel } = examiner.inspection;
+  const { first } = exchange.request;
+  const protocol = (['TCP', 'UDP', 'SCTP'] as const).find((name) => PROTOCOL_NUMBERS[name] === first.protocol) ?? 'TCP';
+  const request = await describeCourse(exchange.request, kernel, texts);
+  const reply = exchange.reply && (await describeCourse(exchange.reply, kernel, texts));
+  const isUnexplained = (reply ?? request).fate.kind === 'vanished' || (!reply && request.fate.kind === 'left');
+  const match = matches.find(
+    ({ frontend, port }) => port.protocol === protocol && samePeer(frontend, first.destination),
+  );
+  if (!isUnexplained || !match) return { protocol, request, reply, findings: [] };
+  const client = {
+    ...(await examiner.clients.at(first.source.address, match.frontend.address)),
+    link: kernel.network.linkAt(first.inLinkIndex)?.name,
+  };
+  const examination = await examiner.examine(match, client, LIMITS);
+  return { protocol, request, reply, findings: await findingsFrom(examination?.symptoms ?? [], examiner) };
+}
+
+async function blindSpots({ kernel, settings }: NodeInspection): Promise<string[]> {
+  const firewalls = await Promise.all(FAMILIES.map((family) => kernel.firewall(family)));
+  const hasLegacy = firewalls.some(({ chains }) => chains.some(({ policy }) => policy.backend === 'iptables-legacy'));
+  return [
+    ...(hasLegacy ? ['the kernel does not report the rules of iptables-legacy, so only their effects appear'] : []),
+    ...(settings.plan.mode === 'ipvs'
+      ? ['IPVS has no rules to report: its choice appears as a change of destination']
+      : []),
+    'the trace ends where the packet leaves this node, and shows nothing of XDP, tc or the inside of a pod',
+  ];
+}

@@ -1,0 +1,275 @@
+// Runs one nftables rule as the kernel does, from its expressions. No rule text is involved.
+import { ADDRESS_BYTES, readAddress } from '../../base/address.js';
+import { ADDRESS_FAMILY } from '../../netlink/framing.js';
+import type { ListedRule } from '../../netlink/nftables/listing.js';
+import { Attributes, required } from '../../netlink/reader.js';
+import type { NftElement, NftSet } from '../kernel/nftables.js';
+import { remember } from '../kernel/remember.js';
+import { type Bits, isKnown, known, readPayload, unknownBits, writePayload } from './headers.js';
+import { hostWord, type Loaded, loadConntrack, loadFib, loadMeta, NFT_CT_MARK, NFT_META_MARK } from './nft-loads.js';
+import { numberIn, Registers, valueIn } from './nft-registers.js';
+import { ACCEPT, type Control, type RuleRef, stopTracking, type Truth, type Walk } from './packet.js';
+
+type PickAttributes = Readonly<Record<'DREG' | 'MODULUS' | 'OFFSET', number>>;
+
+const NFTA_IMMEDIATE = { DREG: 1, DATA: 2 } as const;
+const NFTA_PAYLOAD = { DREG: 1, BASE: 2, OFFSET: 3, LEN: 4, SREG: 5 } as const;
+const NFTA_META = { DREG: 1, KEY: 2, SREG: 3 } as const;
+const NFTA_CT = { DREG: 1, KEY: 2, DIRECTION: 3, SREG: 4 } as const;
+const NFTA_LOOKUP = { SET: 1, SREG: 2, DREG: 3, FLAGS: 5 } as const;
+/** A hash counts as a pick too, since one client stands for all of its kind. */
+const PICKS: Readonly<Record<string, PickAttributes>> = {
+  numgen: { DREG: 1, MODULUS: 2, OFFSET: 4 },
+  hash: { DREG: 2, MODULUS: 4, OFFSET: 6 },
+};
+const NFTA_NAT = { TYPE: 1, FAMILY: 2, ADDRESS: 3, PORT: 5 } as const;
+const NFTA_OBJREF = { TYPE: 1, SET_SREG: 3, SET_NAME: 4 } as const;
+const NFTA_DATA_VERDICT = 2;
+const NFTA_LIMIT_FLAGS = 5;
+const NFTA_DYNSET_EXPR = 7;
+const NFTA_REDIR_PORT = 1;
+const NFT_OBJECTS_THAT_MATCH = [2, 4, 5];
+const NFPROTO_INET = 1;
+const NFT_VERDICT = { DROP: 0, ACCEPT: 1, CONTINUE: -1, BREAK: -2, JUMP: -3, GOTO: -4, RETURN: -5 } as const;
+const INVERTED = 0x1;
+const NO_DATA = new Attributes(Buffer.alloc(0));
+
+const WITHOUT_EFFECT = new Set(['counter', 'log', 'last', 'dup', 'flow_offload']);
+/** They hand the packet to something whose decision the kernel does not hold. */
+const HANDS_OVER = new Set(['queue', 'tproxy', 'synproxy', 'fwd', 'target']);
+/** Where the register is named, in expressions whose value we cannot know. */
+const OPAQUE_LOADS: Readonly<Record<string, number>> = { exthdr: 1, rt: 1, osf: 1, xfrm: 1, socket: 2, tunnel: 2 };
+
+type Expression = ListedRule['expressions'][number];
+
+interface Draw {
+  readonly results: ReadonlyMap<string, NftElement>;
+  readonly mayMiss: boolean;
+}
+
+/** Every replay of a walk makes the same draws. */
+const DRAWS = new WeakMap<NftSet, Map<string, Promise<Draw>>>();
+
+/** True goes on to the next expression and false to the next rule. */
+type Result = Truth | Control;
+
+export class RuleRun {
+  readonly #walk: Walk;
+  readonly #rule: RuleRef;
+  readonly #set: (name: string) => Promise<NftSet>;
+  readonly #registers = new Registers();
+  /** An unknown match costs a branch only once the rule is about to do something. */
+  #isDoubtful = false;
+
+  constructor(walk: Walk, rule: RuleRef, set: (name: string) => Promise<NftSet>) {
+    this.#walk = walk;
+    this.#rule = rule;
+    this.#set = set;
+  }
+
+  async run(expressions: readonly Expression[]): Promise<Control | undefined> {
+    for (let index = 0; index < expressions.length; index++) {
+      const { name, data = NO_DATA } = expressions[index] as Expression;
+      const next = expressions[index + 1];
+      const pick = PICKS[name];
+      const isDraw = pick && next?.name === 'lookup' && next.data?.has(NFTA_LOOKUP.DREG);
+      const pending = isDraw
+        ? this.#draw(data, pick, next.data ?? NO_DATA, expressions.slice(++index))
+        : this.#evaluate(name, data);
+      const result = pending instanceof Promise ? await pending : pending;
+      if (result === false) return undefined;
+      if (result === undefined) this.#isDoubtful = true;
+      else if (result !== true) return this.#applies() ? result : undefined;
+    }
+    return undefined;
+  }
+
+  #applies(): boolean {
+    const about = 'it depends on something that the kernel’s tables do not hold';
+    return !this.#isDoubtful || this.#walk.chooser.assume({ about, rule: this.#rule });
+  }
+
+  #evaluate(name: string, data: Attributes): Result | Promise<Result> {
+    const { packet } = this.#walk;
+    const rule = this.#rule;
+    switch (name) {
+      case 'cmp':
+        return this.#registers.compare(data);
+      case 'range':
+        return this.#registers.inRange(data);
+      case 'bitwise':
+      case 'byteorder':
+        this.#registers[name](data);
+        return true;
+      case 'immediate':
+        if (numberIn(data, NFTA_IMMEDIATE.DREG) === 0) return this.#verdict(data.nested(NFTA_IMMEDIATE.DATA));
+        return this.#load(data, NFTA_IMMEDIATE.DREG, known(valueIn(data, NFTA_IMMEDIATE.DATA)));
+      case 'payload':
+        return this.#payload(data);
+      case 'meta': {
+        const key = numberIn(data, NFTA_META.KEY);
+        if (data.has(NFTA_META.DREG)) return this.#load(data, NFTA_META.DREG, loadMeta(packet, key));
+        return key !== NFT_META_MARK || this.#setMark(packet, numberIn(data, NFTA_META.SREG));
+      }
+      case 'ct': {
+        const key = numberIn(data, NFTA_CT.KEY);
+        const isReplyTuple = data.u8(NFTA_CT.DIRECTION) === 1;
+        if (data.has(NFTA_CT.DREG)) return this.#load(data, NFTA_CT.DREG, loadConntrack(packet, key, isReplyTuple));
+        if (key !== NFT_CT_MARK || packet.tracking !== 'tracked') return true;
+        return this.#setMark(packet.connection, numberIn(data, NFTA_CT.SREG));
+      }
+      case 'fib':
+        return loadFib(this.#walk, data).then((value) => this.#load(data, 1, value));
+      case 'numgen':
+      case 'hash': {
+        const pick = PICKS[name] as PickAttributes;
+        return this.#loadPick(data, pick, this.#walk.chooser.pick(numberIn(data, pick.MODULUS)));
+      }
+      case 'lookup':
+        return this.#lookup(data);
+      case 'objref':
+        return this.#objectReference(data);
+      case 'dynset':
+        return data.has(NFTA_DYNSET_EXPR) && data.nested(NFTA_DYNSET_EXPR)?.string(1) !== 'counter' ? undefined : true;
+      case 'limit':
+        // One connection is taken to be within any rate.
+        return ((data.be32(NFTA_LIMIT_FLAGS) ?? 0) & INVERTED) === 0;
+      case 'match':
+        return data.string(1) === 'comment' ? true : undefined;
+      case 'notrack':
+        if (this.#applies()) stopTracking(this.#walk, rule);
+        return true;
+      case 'reject':
+        return { kind: 'reject', rule };
+      case 'masq':
+        return { kind: 'masquerade', rule };
+      case 'redir':
+        return { kind: 'redirect', rule, port: this.#port(data.be32(NFTA_REDIR_PORT)) };
+      case 'nat':
+        return this.#nat(data);
+      default:
+        return this.#opaque(name, data);
+    }
+  }
+
+  #opaque(name: string, data: Attributes): Result {
+    if (WITHOUT_EFFECT.has(name)) return true;
+    const registerAttribute = OPAQUE_LOADS[name];
+    if (registerAttribute) return !data.has(registerAttribute) || this.#load(data, registerAttribute, unknownBits(16));
+    if (!HANDS_OVER.has(name)) return undefined;
+    this.#isDoubtful = true;
+    return { kind: 'drop', rule: this.#rule };
+  }
+
+  #load(data: Attributes, registerAttribute: number, value: Loaded): boolean {
+    if (value !== 'absent') this.#registers.write(numberIn(data, registerAttribute), value);
+    return value !== 'absent';
+  }
+
+  #setMark(holder: { mark: number }, register: number): boolean {
+    if (!this.#applies()) return false;
+    holder.mark = this.#registers.read(register, 4).bytes.readUInt32LE();
+    return true;
+  }
+
+  #payload(data: Attributes): boolean {
+    const { packet } = this.#walk;
+    const base = numberIn(data, NFTA_PAYLOAD.BASE);
+    const offset = numberIn(data, NFTA_PAYLOAD.OFFSET);
+    const length = numberIn(data, NFTA_PAYLOAD.LEN);
+    if (data.has(NFTA_PAYLOAD.DREG))
+      return this.#load(data, NFTA_PAYLOAD.DREG, readPayload(packet, base, offset, length));
+    if (!this.#applies()) return false;
+    writePayload(packet, base, offset, this.#registers.read(numberIn(data, NFTA_PAYLOAD.SREG), length).bytes);
+    return true;
+  }
+
+  #loadPick(data: Attributes, pick: PickAttributes, value: number): boolean {
+    return this.#load(data, pick.DREG, hostWord(value + (data.be32(pick.OFFSET) ?? 0)));
+  }
+
+  /** A pick that is looked up in a map at once branches by what it finds there, however many slots hold the same. */
+  async #draw(
+    data: Attributes,
+    pick: PickAttributes,
+    lookup: Attributes,
+    rest: readonly Expression[],
+  ): Promise<Result> {
+    const { chooser } = this.#walk;
+    const setName = required(lookup.string(NFTA_LOOKUP.SET), 'a set name');
+    const set = await this.#set(setName);
+    const use = [this.#rule.table, this.#rule.chain, setName, rest.map(({ name }) => name)].join(' ');
+    const keyFor = (value: number): Bits => {
+      this.#loadPick(data, pick, value);
+      return this.#registers.read(numberIn(lookup, NFTA_LOOKUP.SREG), set.keyBytes);
+    };
+    const values = chooser.spread(numberIn(data, pick.MODULUS));
+    if (!isKnown(keyFor(0))) return this.#lookup(lookup);
+    const question = [use, values.length, keyFor(values.at(-1) ?? 0).bytes.toString('hex')].join(' ');
+    const { results, mayMiss } = await remember(
+      remember(DRAWS, set, () => new Map<string, Promise<Draw>>()),
+      question,
+      async () => {
+        const found: (NftElement | undefined)[] = [];
+        for (const value of values) found.push(await set.find(keyFor(value).bytes));
+        const named = found.flatMap((element) => (element ? [[`${use} ${element.dataText}`, element] as const] : []));
+        return { results: new Map(named), mayMiss: named.length < found.length };
+      },
+    );
+    const element = chooser.draw(results, mayMiss);
+    return element !== undefined && this.#use(element, lookup);
+  }
+
+  #use(element: NftElement, lookup: Attributes): Result {
+    if (numberIn(lookup, NFTA_LOOKUP.DREG) === 0) return this.#verdict(element.data);
+    return this.#load(lookup, NFTA_LOOKUP.DREG, known(required(element.data?.bytes(1), 'a map value')));
+  }
+
+  async #lookup(data: Attributes): Promise<Result> {
+    const set = await this.#set(required(data.string(NFTA_LOOKUP.SET), 'a set name'));
+    const key = this.#registers.read(numberIn(data, NFTA_LOOKUP.SREG), set.keyBytes);
+    const target = data.be32(NFTA_LOOKUP.DREG);
+    if (!isKnown(key)) {
+      if (target === 0) return this.#opaque('target', data);
+      if (target !== undefined) this.#registers.write(target, unknownBits(16));
+      return undefined;
+    }
+    const element = await set.find(key.bytes);
+    if ((data.be32(NFTA_LOOKUP.FLAGS) ?? 0) & INVERTED) return !element;
+    if (!element || target === undefined) return element !== undefined;
+    return this.#use(element, data);
+  }
+
+  async #objectReference(data: Attributes): Promise<Truth> {
+    const setName = data.string(NFTA_OBJREF.SET_NAME);
+    if (setName === undefined)
+      return NFT_OBJECTS_THAT_MATCH.includes(numberIn(data, NFTA_OBJREF.TYPE)) ? undefined : true;
+    const set = await this.#set(setName);
+    const key = this.#registers.read(numberIn(data, NFTA_OBJREF.SET_SREG), set.keyBytes);
+    return isKnown(key) ? (await set.find(key.bytes)) !== undefined : undefined;
+  }
+
+  #verdict(data: Attributes | undefined): Result {
+    const verdict = required(data?.nested(NFTA_DATA_VERDICT), 'a verdict');
+    const code = numberIn(verdict, 1) | 0;
+    if (code === NFT_VERDICT.ACCEPT) return ACCEPT;
+    if (code === NFT_VERDICT.DROP) return { kind: 'drop', rule: this.#rule };
+    if (code === NFT_VERDICT.RETURN) return { kind: 'return' };
+    if (code === NFT_VERDICT.CONTINUE || code === NFT_VERDICT.BREAK) return code === NFT_VERDICT.CONTINUE;
+    if (code !== NFT_VERDICT.JUMP && code !== NFT_VERDICT.GOTO) return this.#opaque('queue', verdict);
+    return { kind: code === NFT_VERDICT.JUMP ? 'jump' : 'goto', chain: required(verdict.string(2), 'a chain name') };
+  }
+
+  #nat(data: Attributes): Result {
+    const { family } = this.#walk.packet;
+    if (![ADDRESS_FAMILY[family], NFPROTO_INET].includes(numberIn(data, NFTA_NAT.FAMILY))) return true;
+    const register = data.be32(NFTA_NAT.ADDRESS);
+    const address = register && readAddress(family, this.#registers.read(register, ADDRESS_BYTES[family]).bytes);
+    const kind = numberIn(data, NFTA_NAT.TYPE) === 1 ? 'dnat' : 'snat';
+    return { kind, rule: this.#rule, address: address || undefined, port: this.#port(data.be32(NFTA_NAT.PORT)) };
+  }
+
+  #port(register: number | undefined): number | undefined {
+    return register ? this.#registers.read(register, 2).bytes.readUInt16BE() : undefined;
+  }
+}

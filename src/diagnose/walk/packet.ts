@@ -1,0 +1,137 @@
+// A packet as the kernel would see it, and what can be said about it afterwards. Nothing here is ever sent.
+import { type Family, joinHostPort } from '../../base/address.js';
+import type { Protocol } from '../../model/objects.js';
+import type { Peer } from '../../netlink/conntrack/flows.js';
+import type { HOOKS, TableFamily } from '../../netlink/nftables/protocol.js';
+import type { Network, NetworkLink } from '../kernel/network.js';
+import type { Chooser } from './choices.js';
+
+export type Hook = (typeof HOOKS)[number];
+
+export type { Peer };
+
+export interface Tuple {
+  readonly source: Peer;
+  readonly destination: Peer;
+}
+
+/** The conntrack entry. */
+export interface Connection {
+  readonly original: Tuple;
+  /** What the first packet looked like after every translation so far. */
+  translated: Tuple;
+  mark: number;
+  /** The ends that conntrack translates. A rewrite by IPVS does not count. */
+  readonly nat: { source: boolean; destination: boolean };
+  /** The nat chains are consulted once for each end. */
+  readonly settled: { source: boolean; destination: boolean };
+}
+
+/** The first packet of a connection, or the first answer to it. */
+export type Leg = 'request' | 'reply';
+
+export interface Packet {
+  readonly family: Family;
+  readonly protocol: Protocol;
+  readonly leg: Leg;
+  readonly connection: Connection;
+  source: Peer;
+  destination: Peer;
+  mark: number;
+  /** `pending` until the packet reaches conntrack's priority. */
+  tracking: 'pending' | 'tracked' | 'untracked';
+  hook: Hook;
+  inLink?: NetworkLink;
+  outLink?: NetworkLink;
+  /** Set once bridge netfilter has seen the packet. A port is absent when the bridge has not learnt it yet. */
+  bridge?: { readonly inPort?: NetworkLink; readonly outPort?: NetworkLink; readonly isBridged: boolean };
+}
+
+export type Backend = 'nftables' | 'iptables-nft' | 'iptables-legacy';
+
+/** A rule, or without a `position` the policy of a base chain. */
+export interface RuleRef {
+  readonly backend: Backend;
+  readonly family: TableFamily;
+  readonly table: string;
+  readonly chain: string;
+  /** From 1. */
+  readonly position?: number;
+  readonly handle?: number;
+  /** For nftables it is filled in only when the rule is shown. */
+  readonly text?: string;
+  /** The rule's own counter, where it has one. */
+  readonly packets?: number;
+}
+
+export type Verdict =
+  | { readonly kind: 'accept'; readonly rule?: RuleRef }
+  | { readonly kind: 'drop' | 'reject'; readonly rule: RuleRef }
+  | { readonly kind: 'dnat' | 'snat'; readonly rule: RuleRef; readonly address?: string; readonly port?: number }
+  | { readonly kind: 'masquerade' | 'redirect'; readonly rule: RuleRef; readonly port?: number };
+
+export const ACCEPT: Verdict = { kind: 'accept' };
+
+/** What a rule does to the course of a chain. */
+export type Control =
+  Verdict | { readonly kind: 'return' } | { readonly kind: 'jump' | 'goto'; readonly chain: string };
+
+/** Three-valued: undefined says that the answer cannot be known from the kernel's state. */
+export type Truth = boolean | undefined;
+
+export type Step =
+  | { readonly kind: 'dnat' | 'snat'; readonly hook: Hook; readonly rule: RuleRef; readonly to: Peer }
+  | { readonly kind: 'ipvs'; readonly server: Peer; readonly to: Peer }
+  /** Rules that keep the packet from the nat chains, or from the rest of one. */
+  | { readonly kind: 'notrack' | 'exempt'; readonly rule: RuleRef };
+
+/** What a rule may consult and change. */
+export interface Walk {
+  readonly packet: Packet;
+  readonly network: Network;
+  readonly chooser: Chooser;
+  readonly steps: Step[];
+}
+
+/** A base chain, whoever wrote it. */
+export interface HookedChain {
+  readonly hook: Hook;
+  readonly priority: number;
+  readonly isNat: boolean;
+  /** Only for the ingress hook. */
+  readonly links?: readonly string[];
+  readonly policy: RuleRef;
+  run(walk: Walk): Promise<Verdict>;
+}
+
+export const formatPeer = ({ address, port }: Peer): string => joinHostPort(address, port);
+
+export const samePeer = (one: Peer, other: Peer): boolean => one.address === other.address && one.port === other.port;
+
+export const reversed = ({ source, destination }: Tuple): Tuple => ({ source: destination, destination: source });
+
+export function stopTracking({ packet, steps }: Walk, rule: RuleRef): void {
+  if (packet.tracking !== 'pending') return;
+  packet.tracking = 'untracked';
+  steps.push({ kind: 'notrack', rule });
+}
+
+const KERNEL_JUMP_LIMIT = 64;
+
+/** Jumps, gotos and returns work alike in nftables and iptables. `runChain` resolves to the first rule's control. */
+export async function followChains(
+  start: string,
+  runChain: (chain: string, from: number) => Promise<{ control: Control; next: number } | undefined>,
+): Promise<Verdict | undefined> {
+  const stack = [{ chain: start, from: 0 }];
+  for (let frame = stack.pop(); frame; frame = stack.pop()) {
+    const found = await runChain(frame.chain, frame.from);
+    if (!found || found.control.kind === 'return') continue;
+    const { control, next } = found;
+    if (!('chain' in control)) return control;
+    if (control.kind === 'jump') stack.push({ chain: frame.chain, from: next });
+    if (stack.length > KERNEL_JUMP_LIMIT) throw new RangeError(`the chains under ${start} jump too deep`);
+    stack.push({ chain: control.chain, from: 0 });
+  }
+  return undefined;
+}
