@@ -1,0 +1,50 @@
+import { spawnSync } from 'node:child_process';
+import { copyFileSync, existsSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { parseArgs } from 'node:util';
+import { ControlPlane } from '../cluster/control-plane.js';
+import { isIsolated, isolated, scratchFolder } from '../isolate.js';
+import { GUEST_NODE, GUEST_STRETCH, hostHasIpvs, runInGuest, withModules } from './guest.js';
+import { ensureGuestKernel } from './kernel.js';
+
+const TAP = 'guest';
+
+async function runWithGuest(script: string, args: string[]): Promise<number> {
+  const { values } = parseArgs({
+    args,
+    options: { results: { type: 'string' }, manifests: { type: 'boolean' } },
+    strict: false,
+  });
+  const sharedDirectory = scratchFolder();
+  const [access, results] = [join(sharedDirectory, 'access.json'), join(sharedDirectory, 'results.json')];
+  const command = [...GUEST_NODE, script, '--stretch', String(GUEST_STRETCH), ...args, '--results', results];
+  const plane = values.manifests ? undefined : await ControlPlane.start();
+  try {
+    if (plane) {
+      await plane.host.ip(`tuntap add ${TAP} mode tap`, `link set ${TAP} master lan up`);
+      writeFileSync(access, JSON.stringify(plane.access));
+      command.push('--control-plane', access, '--uplink', 'eth0');
+    }
+    const tap = plane && { name: TAP, namespace: plane.host.namespace.path };
+    const status = await runInGuest(withModules(command), {
+      sharedDirectory,
+      tap,
+    });
+    if (typeof values.results === 'string' && existsSync(results)) copyFileSync(results, values.results);
+    return status;
+  } finally {
+    await plane?.stop();
+  }
+}
+
+/**
+ * Runs a script that takes the options of lab/main.js: directly on a kernel that has IPVS, or else in the guest.
+ * The control plane then stays on the host, where it runs at full speed.
+ */
+export async function runWithIpvs(script: string, args: string[]): Promise<number> {
+  if (!isIsolated()) {
+    if (hostHasIpvs()) return spawnSync(process.execPath, [script, ...args], { stdio: 'inherit' }).status ?? 1;
+    ensureGuestKernel();
+  }
+  return isolated(() => runWithGuest(script, args));
+}

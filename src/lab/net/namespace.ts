@@ -1,0 +1,46 @@
+import { closeSync, openSync } from 'node:fs';
+import { checked, libc } from './libc.js';
+
+const CLONE_NEWNET = 0x40000000;
+const unshare = libc.func('int unshare(int)');
+const setns = libc.func('int setns(int, int)');
+
+const openCurrent = (): number => openSync('/proc/thread-self/ns/net', 'r');
+let current = openCurrent();
+
+function switchTo(fd: number): void {
+  checked(setns(fd, CLONE_NEWNET), 'enter a network namespace');
+  current = fd;
+}
+
+/** A network namespace without a name. Only a descriptor keeps it alive, so it cannot outlast this process. */
+export class Namespace {
+  #fd: number;
+
+  constructor() {
+    checked(unshare(CLONE_NEWNET), 'create a network namespace');
+    this.#fd = openCurrent();
+    switchTo(current);
+  }
+
+  /** For `ip link … netns PATH`, `nsenter --net=PATH` and CNI_NETNS. */
+  get path(): string {
+    return `/proc/${process.pid}/fd/${this.#fd}`;
+  }
+
+  /** Sockets, processes and /proc/sys/net files that `work` opens before it returns belong to this namespace. */
+  enter<T>(work: () => T): T {
+    const previous = current;
+    switchTo(this.#fd);
+    try {
+      return work();
+    } finally {
+      switchTo(previous);
+    }
+  }
+
+  close(): void {
+    if (this.#fd >= 0) closeSync(this.#fd);
+    this.#fd = -1;
+  }
+}

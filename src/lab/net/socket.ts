@@ -1,0 +1,178 @@
+// Bare sockets. Node's own open their descriptor on a later tick, in whichever namespace the thread is in by then,
+// cannot send SCTP, and cost several times as much for each probe.
+import { closeSync } from 'node:fs';
+import { Socket as Stream } from 'node:net';
+import { getSystemErrorName } from 'node:util';
+import koffi from 'koffi';
+import { type Family, familyOf, joinHostPort, readAddress, writeAddress } from '../../base/address.js';
+import { checked, lastError, libc } from './libc.js';
+import type { Namespace } from './namespace.js';
+
+export type Protocol = 'TCP' | 'UDP' | 'SCTP';
+
+export interface Peer {
+  readonly address: string;
+  readonly port: number;
+}
+
+const DOMAINS = { IPv4: 2, IPv6: 10 } as const;
+export const ETHER_TYPES = { IPv4: 0x0806, IPv6: 0x86dd } as const;
+const AF_PACKET = 17;
+const SOCK_RAW = 3;
+const ADDRESS_OFFSETS = { IPv4: 4, IPv6: 8 } as const;
+const SOCKET_ADDRESS_BYTES = 28;
+/** Type and protocol number. SCTP is raw, so that the kernel needs no SCTP sockets. */
+const KINDS = { TCP: [1, 6], UDP: [2, 17], SCTP: [SOCK_RAW, 132] } as const;
+const NONBLOCK_CLOEXEC = 0x800 | 0x80000;
+const MSG_NOSIGNAL = 0x4000;
+const SOL_SOCKET = 1;
+const SO_ERROR = 4;
+/** Level and name. */
+const OPTIONS = {
+  reuseAddress: [SOL_SOCKET, 2],
+  linger: [SOL_SOCKET, 13],
+  receiveBuffer: [SOL_SOCKET, 33],
+  mark: [SOL_SOCKET, 36],
+  onlyIPv6: [41, 26],
+} as const;
+
+const socket = libc.func('int socket(int, int, int)');
+const linkIndex = libc.func('unsigned int if_nametoindex(const char *)');
+const bind = libc.func('int bind(int, void *, unsigned int)');
+const listen = libc.func('int listen(int, int)');
+const accept = libc.func('int accept4(int, void *, void *, int)');
+const connect = libc.func('int connect(int, void *, unsigned int)');
+const getpeername = libc.func('int getpeername(int, void *, void *)');
+const setsockopt = libc.func('int setsockopt(int, int, int, void *, unsigned int)');
+const getsockopt = libc.func('int getsockopt(int, int, int, void *, void *)');
+const sendto = libc.func('int sendto(int, void *, size_t, int, void *, unsigned int)');
+const recvfrom = libc.func('int recvfrom(int, void *, size_t, int, void *, void *)');
+
+const landing = Buffer.allocUnsafeSlow(64 * 1024);
+const peerBytes = Buffer.alloc(SOCKET_ADDRESS_BYTES);
+const peerLength = (): Uint32Array => Uint32Array.of(SOCKET_ADDRESS_BYTES);
+
+function encodePeer({ address, port }: Peer): Buffer {
+  const family = familyOf(address);
+  peerBytes.fill(0).writeUInt16LE(DOMAINS[family]);
+  peerBytes.writeUInt16BE(port, 2);
+  writeAddress(address, peerBytes, ADDRESS_OFFSETS[family]);
+  return peerBytes;
+}
+
+/** Methods whose failure is a result to a probe return the error's name. The others throw. */
+export class Socket {
+  readonly family: Family;
+  #fd: number;
+  #poll: ReturnType<typeof koffi.node.poll> | undefined;
+
+  private constructor(fd: number, family: Family) {
+    this.#fd = fd;
+    this.family = family;
+  }
+
+  static open(namespace: Namespace, family: Family, protocol: Protocol): Socket {
+    const [type, number] = KINDS[protocol];
+    const open = (): number => checked(socket(DOMAINS[family], type | NONBLOCK_CLOEXEC, number), 'open a socket');
+    return new Socket(namespace.enter(open), family);
+  }
+
+  /** Whole Ethernet frames of one family's neighbour discovery: ARP, or all of IPv6. */
+  static openFrames(namespace: Namespace, family: Family, link: string): Socket {
+    return namespace.enter(() => {
+      const fd = checked(socket(AF_PACKET, SOCK_RAW | NONBLOCK_CLOEXEC, 0), 'open a packet socket');
+      peerBytes.fill(0).writeUInt16LE(AF_PACKET);
+      peerBytes.writeUInt16BE(ETHER_TYPES[family], 2);
+      peerBytes.writeUInt32LE(linkIndex(link), 4);
+      checked(bind(fd, peerBytes, SOCKET_ADDRESS_BYTES), `bind a packet socket to ${link}`);
+      return new Socket(fd, family);
+    });
+  }
+
+  set(option: keyof typeof OPTIONS, ...values: number[]): void {
+    const value = Int32Array.from(values);
+    checked(setsockopt(this.#fd, ...OPTIONS[option], value, value.byteLength), `set the socket option ${option}`);
+  }
+
+  bind(local: Peer): void {
+    const result = bind(this.#fd, encodePeer(local), SOCKET_ADDRESS_BYTES);
+    if (result < 0) checked(result, `bind ${joinHostPort(local.address, local.port)}`);
+  }
+
+  listen(): void {
+    checked(listen(this.#fd, 4096), 'listen');
+  }
+
+  accept(): { connection: Socket; peer: Peer } | undefined {
+    const fd = accept(this.#fd, peerBytes, peerLength(), NONBLOCK_CLOEXEC);
+    if (fd < 0 && lastError() === 'EAGAIN') return undefined;
+    return { connection: new Socket(checked(fd, 'accept a connection'), this.family), peer: this.#decodePeer() };
+  }
+
+  connect(peer: Peer): string | undefined {
+    if (connect(this.#fd, encodePeer(peer), SOCKET_ADDRESS_BYTES) === 0) return undefined;
+    const error = lastError();
+    return error === 'EINPROGRESS' ? undefined : error;
+  }
+
+  isConnected(): boolean {
+    return getpeername(this.#fd, peerBytes, peerLength()) === 0;
+  }
+
+  /** Includes an ICMP error that came while `connect` was still running, which wakes nobody. */
+  takeError(): string | undefined {
+    const errno = new Int32Array(1);
+    checked(getsockopt(this.#fd, SOL_SOCKET, SO_ERROR, errno, Uint32Array.of(4)), 'read the error of a socket');
+    return errno[0] ? getSystemErrorName(-errno[0]) : undefined;
+  }
+
+  send(data: Buffer, to?: Peer): string | undefined {
+    const [address, length] = to ? [encodePeer(to), SOCKET_ADDRESS_BYTES] : [null, 0];
+    return sendto(this.#fd, data, data.length, MSG_NOSIGNAL, address, length) < 0 ? lastError() : undefined;
+  }
+
+  /** Undefined when nothing waits. The data is valid until any socket receives again; TCP gives no peer. */
+  receive(): { data: Buffer; peer: Peer } | { error: string } | undefined {
+    const length = recvfrom(this.#fd, landing, landing.length, 0, peerBytes, peerLength());
+    if (length >= 0) return { data: landing.subarray(0, length), peer: this.#decodePeer() };
+    const error = lastError();
+    return error === 'EAGAIN' ? undefined : { error };
+  }
+
+  /** Calls back while data or an error waits. It does not keep the process alive. */
+  watch(onReady: () => void): void {
+    const onPoll = (status: unknown): void => {
+      onReady();
+      // libuv stops polling a descriptor that has had an error.
+      if (status !== 0) this.#poll?.start({ readable: true }, onPoll);
+    };
+    this.#poll = koffi.node.poll(this.#fd, { readable: true }, onPoll);
+    this.#poll.unref();
+  }
+
+  unwatch(): void {
+    this.#poll?.close();
+    this.#poll = undefined;
+  }
+
+  /** Hands a TCP socket over to Node. */
+  toStream(): Stream {
+    return new Stream({ fd: this.#release(), readable: true, writable: true });
+  }
+
+  close(): void {
+    if (this.#fd >= 0) closeSync(this.#release());
+  }
+
+  #release(): number {
+    const fd = this.#fd;
+    this.unwatch();
+    this.#fd = -1;
+    return fd;
+  }
+
+  #decodePeer(): Peer {
+    const address = readAddress(this.family, peerBytes, ADDRESS_OFFSETS[this.family]);
+    return { address, port: peerBytes.readUInt16BE(2) };
+  }
+}

@@ -1,0 +1,43 @@
+import { count } from '../suite/progress.js';
+import type { Result } from '../suite/runner.js';
+import type { Tier } from '../suite/scenario.js';
+
+export interface Report {
+  /** The command line that was tested, and what its `--version` printed. */
+  readonly proxy: string;
+  readonly version: string;
+  readonly kernel: string;
+  /** RFC 3339. */
+  readonly startedAt: string;
+  readonly targets: readonly string[];
+  readonly results: readonly Result[];
+}
+
+export const TIERS: readonly { readonly tier: Tier; readonly heading: string }[] = [
+  { tier: 'api', heading: 'Service API requirements' },
+  { tier: 'fairlead', heading: "Fairlead's stricter promises" },
+];
+
+export function resultsOf({ results }: Report, tier: Tier, target?: string): Result[] {
+  return results.filter((result) => result.tier === tier && result.target === (target ?? result.target));
+}
+
+/** A line for each scenario of a tier, with its results in the order of the targets. */
+export function linesOf(report: Report, tier: Tier): { id: string; title: string; results: Result[] }[] {
+  const results = resultsOf(report, tier);
+  const titles = new Map(results.map(({ id, title }) => [id, title]));
+  const lines = [...titles].map(([id, title]) => ({ id, title, results: results.filter((each) => each.id === id) }));
+  return lines.sort((one, other) => one.id.localeCompare(other.id, 'en', { numeric: true }));
+}
+
+/** `12 of 14`. Scenarios that do not apply count for neither. */
+export function score(results: readonly Result[]): string {
+  return `${count(results, 'passed')} of ${results.length - count(results, 'inapplicable')}`;
+}
+
+/** Safe as the text or a quoted attribute of HTML and XML. The latter cannot hold control characters at all. */
+export function escapeMarkup(text: string): string {
+  return text
+    .replace(/(?![\n\t])[\p{Cc}\p{Cs}\ufffe\uffff]/gu, '\ufffd')
+    .replace(/[&<>"']/g, (character) => `&#${character.charCodeAt(0)};`);
+}

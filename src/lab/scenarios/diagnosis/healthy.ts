@@ -1,0 +1,79 @@
+import assert from 'node:assert/strict';
+import { all, KUBE_PROXY, type Lab, type Node, type Scenario, terminating, useOverlay } from '../../index.js';
+import { MATRIX_SERVICES, matrixSpec } from '../../matrix.js';
+import { expectHealthy } from './support.js';
+
+const STOCK = { program: KUBE_PROXY, flags: ['--ipvs-strict-arp=true'] };
+
+function addServices(lab: Lab): Promise<unknown> {
+  const { a1, a2, b1, c1 } = lab.pods;
+  const tcp = [{ protocol: 'TCP', port: 80 }] as const;
+  return all([
+    ...MATRIX_SERVICES.map((kind) =>
+      lab.service({ ...matrixSpec(lab, kind), ports: kind === 'cluster' ? undefined : tcp }),
+    ),
+    lab.service({ endpoints: [a2, b1], affinitySeconds: 60, ports: tcp }),
+    lab.service({ endpoints: [terminating(a1), terminating(c1)], ports: tcp }),
+    lab.service({ endpoints: [lab.nodes.a, lab.nodes.c], ports: tcp }),
+    lab.service({
+      endpoints: [a2, c1],
+      annotations: { 'fairlead/weights': 'a2=3', 'fairlead/scheduler': 'round-robin' },
+      ports: tcp,
+    }),
+    lab.service({
+      type: 'LoadBalancer',
+      endpoints: [a2, c1],
+      sourceRanges: ['100.64.0.0/14', 'fd00:64::/32'],
+      ports: tcp,
+    }),
+  ]);
+}
+
+/** The rules without their counters, and which legacy tables exist. */
+async function stateOf(node: Node): Promise<string[]> {
+  return [
+    await node.run('nft', ['--stateless', '--terse', 'list', 'ruleset']),
+    node.procNetOrEmpty('ip_tables_names'),
+    node.procNetOrEmpty('ip6_tables_names'),
+  ];
+}
+
+/** Node a runs Fairlead. Node c runs kube-proxy, and has an endpoint of every Local Service, as its IPVS mode needs. */
+async function findsNoFault(lab: Lab): Promise<void> {
+  const { a, c } = lab.nodes;
+  await addServices(lab);
+  const before = await stateOf(c);
+  const diagnoses = await all([expectHealthy(a), expectHealthy(c)]);
+  assert.deepEqual(
+    diagnoses.map(({ proxy, mode }) => `${proxy?.program} ${mode}`),
+    [`fairlead ${lab.target.mode}`, `kube-proxy ${lab.target.mode}`],
+  );
+  assert.deepEqual(await stateOf(c), before);
+}
+
+const common = { tier: 'fairlead', needs: ['fairlead', 'api-server'], proxies: { b: 'off', c: STOCK } } as const;
+
+export const scenarios: Scenario[] = [
+  {
+    ...common,
+    id: 'doctor-healthy-routed',
+    title: 'doctor finds no fault on routed pods under either proxy, and changes nothing',
+    run: findsNoFault,
+  },
+  {
+    ...common,
+    id: 'doctor-healthy-bridged',
+    title: 'doctor finds no fault on bridged pods under either proxy',
+    podNetwork: 'bridge',
+    run: findsNoFault,
+  },
+  {
+    ...common,
+    id: 'doctor-healthy-overlay',
+    title: 'doctor finds no fault on a VXLAN pod network under either proxy',
+    async run(lab) {
+      await useOverlay(lab, 'vxlan');
+      await findsNoFault(lab);
+    },
+  },
+];
