@@ -1,0 +1,77 @@
+// What the commands other than the proxy share: their own flags, the proxy's flags, and --help.
+import { ConfigError } from '../config/errors.js';
+import { type Flag, type Flags, parseArguments, refuseOperands } from '../config/flags.js';
+import { loadConfiguration } from '../config/load.js';
+import type { Settings } from '../config/settings.js';
+import { OPTIONS, PROXY_FLAGS } from '../config/table.js';
+import type { ValueType } from '../config/values.js';
+import { commandHelp } from './help.js';
+import { plain, print, printError } from './output.js';
+
+/** The command line makes no sense. The process exits with status 2. */
+export class UsageError extends ConfigError {}
+
+type OwnFlags = Readonly<Record<string, Flag>>;
+
+export interface CommandSpec<Own extends OwnFlags = OwnFlags> {
+  readonly name: string;
+  /** As the usage line shows them. Without this, operands are refused. */
+  readonly operands?: string;
+  readonly description: string;
+  readonly examples?: readonly string[];
+  /** Also accept the proxy's flags and `--config`. */
+  readonly proxyFlags?: boolean;
+  readonly flags: Own;
+}
+
+export interface CommandLine<Own extends OwnFlags> {
+  readonly flags: { readonly [Name in keyof Own]: Own[Name]['type'] extends ValueType<infer T> ? T : never };
+  readonly operands: readonly string[];
+  given(flag: string): boolean;
+  /** The proxy's settings, with warnings printed. `fallback` holds arguments that the user's own override. */
+  settings(fallback?: readonly string[]): Promise<Settings>;
+}
+
+/** Flags that make the proxy do something else than run, and so mean nothing to another command. */
+const PROXY_ACTIONS = ['write-config-to', 'init-only', 'cleanup', 'cleanup-iptables', 'version'];
+
+export function defineCommand<Own extends OwnFlags>(spec: CommandSpec<Own>): CommandSpec<Own> {
+  return spec;
+}
+
+export function flagsOfCommand(spec: CommandSpec): Flags {
+  const own: [string, Flag][] = [...Object.entries(spec.flags), ['help', OPTIONS.help]];
+  const taken = [...own.map(([name]) => name), ...PROXY_ACTIONS];
+  return new Map([...own, ...(spec.proxyFlags ? [...PROXY_FLAGS] : []).filter(([name]) => !taken.includes(name))]);
+}
+
+/** Undefined when `--help` was asked for, and has been printed. */
+export function parseCommandLine<Own extends OwnFlags>(
+  spec: CommandSpec<Own>,
+  args: readonly string[],
+): CommandLine<Own> | undefined {
+  const { given, operands } = parseArguments(args, flagsOfCommand(spec));
+  if (given.get('help')) {
+    print(commandHelp(spec));
+    return undefined;
+  }
+  if (spec.operands === undefined) refuseOperands(operands);
+  const own = Object.entries(spec.flags).map(([name, flag]) => [name, given.get(name) ?? flag.default]);
+  const warned = new Set<string>();
+  return {
+    flags: Object.fromEntries(own),
+    operands,
+    given: (flag) => given.has(flag),
+    async settings(fallback = []) {
+      const proxyFlags = [...given].filter(([name]) => !Object.hasOwn(spec.flags, name));
+      const { settings, warnings } = await loadConfiguration(
+        new Map([...parseArguments(fallback, PROXY_FLAGS).given, ...proxyFlags]),
+      );
+      for (const warning of warnings.filter((each) => !warned.has(each))) {
+        warned.add(warning);
+        printError(`warning: ${plain(warning)}`);
+      }
+      return settings;
+    },
+  };
+}

@@ -1,0 +1,23 @@
+import type { CommandSpec } from './command.js';
+
+/** Each command with its line in `fairlead --help`. */
+export const COMMANDS: Readonly<Record<string, string>> = {
+  explain: 'Say where a connection goes, and why',
+  services: "List this node's Services with their frontends and endpoints",
+  doctor: 'Check the node for faults that break Service traffic',
+  trace: 'Follow real packets through the kernel',
+  demo: 'Run a small cluster in network namespaces and send traffic through it',
+  conform: 'Test a Service proxy with real packets',
+  completion: 'Print a completion script for bash, zsh or fish',
+};
+
+interface Command {
+  readonly spec: CommandSpec;
+  /** Resolves to the exit status. */
+  run(args: string[]): Promise<number>;
+}
+
+/** A command's code is loaded only when it is needed. */
+export function loadCommand(name: string): Promise<Command> {
+  return import(`./commands/${name}.js`);
+}

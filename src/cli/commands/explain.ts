@@ -1,0 +1,52 @@
+import { texts } from '../../config/values.js';
+import { defineCommand, parseCommandLine } from '../command.js';
+import {
+  COMMON_FLAGS,
+  NODE_FLAG,
+  ORIGIN_FLAGS,
+  oneOperand,
+  PROTOCOL_FLAG,
+  PROTOCOLS,
+  requestOf,
+} from '../diagnosis/flags.js';
+import { print, printJson } from '../output.js';
+
+export const spec = defineCommand({
+  name: 'explain',
+  operands: 'NAMESPACE/SERVICE[:PORT] | ADDRESS:PORT',
+  description:
+    'Say where a connection goes and why: the frontend, the endpoints and their shares, what is left out, and which address the pod sees. As root on a node, it also checks that the kernel agrees.',
+  examples: [
+    'fairlead explain shop/web',
+    'fairlead explain shop/web:https --from shop/cart-0',
+    'fairlead explain 192.0.2.10:443 --from outside --node worker-2',
+  ],
+  proxyFlags: true,
+  flags: {
+    ...ORIGIN_FLAGS,
+    from: { type: texts, default: [], help: `${ORIGIN_FLAGS.from.help}. Give several to compare them` },
+    ...PROTOCOL_FLAG,
+    ...NODE_FLAG,
+    ...COMMON_FLAGS,
+  },
+});
+
+export async function run(args: string[]): Promise<number> {
+  const line = parseCommandLine(spec, args);
+  if (!line) return 0;
+  const { explain, explanationLines, inspect, parseOrigin, parseTarget } = await import('../diagnosis/tools.js');
+  const { from, via, protocol, node, json } = line.flags;
+  const question = {
+    target: parseTarget(oneOperand(line)),
+    from: from.map(parseOrigin),
+    via: via || undefined,
+    protocol: PROTOCOLS[protocol],
+    isNodeFixed: node !== '' || line.given('hostname-override'),
+  };
+  const explanation = await inspect({ ...requestOf(line, node), kernel: 'if-possible' }, (inspection) =>
+    explain(inspection, question),
+  );
+  if (json) printJson(explanation);
+  else print(explanationLines(explanation).join('\n'));
+  return 0;
+}

@@ -1,0 +1,110 @@
+// Draws the way of each connection, from the client down to the endpoints.
+import { count } from '../../diagnose/doctor/finding.js';
+import type { ExplainedPath, Explanation } from '../../diagnose/explain/explain.js';
+import type { KernelOutcome, KernelView } from '../../diagnose/explain/kernel-view.js';
+import type { ListedEndpoint } from '../../diagnose/explain/plan-view.js';
+import { FRONTEND_NAMES } from '../../diagnose/target.js';
+import { formatPeer } from '../../diagnose/walk/packet.js';
+import { plain, style, table } from '../output.js';
+import { findingLines, indented, nodeLine, noteLines } from './findings.js';
+
+const MOST_ROWS = 20;
+const ARROW = '  → ';
+
+const VERDICTS = { drop: 'dropped', refuse: 'refused', ignore: 'left alone', forward: 'forwarded' } as const;
+
+export function explanationLines(explanation: Explanation): string[] {
+  const { subject, notServed, notices, paths } = explanation;
+  // Frontends that fare alike share one drawing.
+  const alike = new Map<string, ExplainedPath[]>();
+  for (const path of paths) {
+    const key = JSON.stringify([
+      path.client,
+      path.service,
+      outcomeLines(path),
+      path.kernel && kernelLines(path.kernel),
+    ]);
+    alike.set(key, [...(alike.get(key) ?? []), path]);
+  }
+  const notes = [...notices.map((notice) => `${style.yellow('Warning:')} ${plain(notice)}`), ...noteLines(explanation)];
+  return [
+    `${style.bold(plain(subject))} on ${nodeLine(explanation)}`,
+    ...(notServed ? ['', `The proxy serves nothing for it: ${notServed}.`] : []),
+    ...[...alike.values()].flatMap((group) => ['', ...pathLines(group, subject)]),
+    ...(notes.length > 0 ? ['', ...notes] : []),
+  ];
+}
+
+function pathLines(group: readonly ExplainedPath[], subject: string): string[] {
+  const [path] = group;
+  if (!path) return [];
+  const frontends = group.map(({ frontend, destination, service, portName }) => [
+    `${formatPeer(destination)}/${destination.protocol}`,
+    frontend ? FRONTEND_NAMES[frontend] : '',
+    style.dim(plain([service !== subject && service, portName && `port ${portName}`].filter(Boolean).join(', '))),
+  ]);
+  const dialled = table(frontends).split('\n');
+  return [
+    `From ${style.bold(plain(path.client.label))} (${path.client.address})`,
+    ...dialled.map((line, index) => (index === 0 ? ARROW : '    ') + line),
+    ...outcomeLines(path),
+    ...(path.kernel ? kernelLines(path.kernel) : []),
+  ];
+}
+
+function outcomeLines(path: ExplainedPath): string[] {
+  const { action, because, masquerade, pool, endpoints, leftOut, scheduler, affinitySeconds } = path;
+  const omitted =
+    leftOut.length > 0
+      ? [style.dim('    left out:'), ...rows(leftOut.map((each) => [...cells(each), style.dim(each.because)]))]
+      : [];
+  if (!pool)
+    return [
+      `${ARROW}${style.bold((action === 'ignore' ? style.yellow : style.red)(VERDICTS[action]))}: ${because}`,
+      ...omitted,
+    ];
+  const affinity = affinitySeconds ? `, and a client stays with its endpoint for ${affinitySeconds} s` : '';
+  const used = endpoints.map((each) => [
+    ...cells(each),
+    percent(each.share),
+    `sees ${each.sees ?? "the node's address"}${each.masqueraded && !masquerade ? ' (hairpin)' : ''}`,
+  ]);
+  return [
+    `${ARROW}${style.bold(masquerade ? 'masqueraded' : 'not masqueraded')}: ${because}`,
+    `${ARROW}${style.bold(style.green(count(endpoints.length, 'endpoint')))}: ${endpoints.length === 1 ? pool.because.replace(/(they|these) are/, 'it is') : pool.because}; scheduler ${scheduler?.replace('ipvs:', '')}${affinity}`,
+    ...rows(used),
+    ...omitted,
+  ];
+}
+
+const cells = (endpoint: ListedEndpoint): string[] => [
+  formatPeer(endpoint),
+  plain(endpoint.pod ?? '-'),
+  endpoint.node ? `on ${plain(endpoint.node)}` : '',
+];
+
+const percent = (share: number): string => `${Number((share * 100).toFixed(1))}%`;
+
+function rows(all: readonly string[][]): string[] {
+  const lines = table(all.slice(0, MOST_ROWS), { indent: 6 }).split('\n');
+  return all.length > MOST_ROWS ? [...lines, `      and ${all.length - MOST_ROWS} more, which --json lists`] : lines;
+}
+
+function kernelLines({ verdict, outcomes, findings, note }: KernelView): string[] {
+  const remark = note ? ` (${note})` : '';
+  if (verdict === 'agrees') return [`  ${style.green('✓')} The kernel agrees${remark}.`];
+  const headline =
+    verdict === 'differs' ? `${style.red('✗')} The kernel differs` : `${style.yellow('?')} The kernel may differ`;
+  const describe = ({ action, endpoint, sees }: KernelOutcome): string[] => [
+    endpoint ? `to ${endpoint}, which sees ${sees}` : VERDICTS[action],
+  ];
+  if (findings.length === 0)
+    return [`  ${headline}${remark}. There, connections are:`, ...rows(outcomes.map(describe))];
+  return [
+    `  ${headline}:`,
+    ...indented(
+      findings.flatMap((finding) => findingLines({ ...finding, traffic: [] })),
+      4,
+    ),
+  ];
+}
