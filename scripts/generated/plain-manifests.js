@@ -1,0 +1,35 @@
+import { execFileSync } from 'node:child_process';
+import { join } from 'node:path';
+import { PACKAGE_ROOT } from '#built/base/version.js';
+
+const DEPLOY = join(PACKAGE_ROOT, 'deploy');
+const ORIGIN = '# Rendered from deploy/chart by `npm run generate`.';
+
+const MANIFESTS = [
+  {
+    name: 'fairlead.yaml',
+    options: [],
+    advice: [
+      'Before applying it, set the image and clusterCIDR below, and say where nodes reach the API server:',
+      '  kubectl -n kube-system create configmap fairlead-api-server --from-literal=host=HOST --from-literal=port=6443',
+    ],
+  },
+  {
+    name: 'cleanup.yaml',
+    options: ['--set=cleanup=true', '--show-only=templates/daemonset.yaml'],
+    advice: [
+      "Applied over fairlead.yaml, it stops the proxy and removes every node's rules. Set the image first.",
+      'Once it has rolled out, delete all that fairlead.yaml made, and then start kube-proxy.',
+    ],
+  },
+];
+
+/** The chart as plain YAML. Needs `helm` on the PATH. */
+export function plainManifests() {
+  const common = ['--namespace=kube-system', '--set=apiServer.configMap=fairlead-api-server'];
+  return MANIFESTS.map(({ name, options, advice }) => {
+    const args = ['template', 'fairlead', join(DEPLOY, 'chart'), ...common, ...options];
+    const rendered = execFileSync('helm', args, { encoding: 'utf8' }).replace(/^(?:# Source: .*)?\n/gm, '');
+    return { path: join(DEPLOY, name), text: [ORIGIN, ...advice.map((line) => `# ${line}`), rendered].join('\n') };
+  });
+}
