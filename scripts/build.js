@@ -1,4 +1,4 @@
-// Emits dist/ without type checking, which `npm run check` does.
+// Emits dist/ without type checking, which `npm run check` does, and bundles the program.
 import { execFileSync } from 'node:child_process';
 import { chmodSync, existsSync, readdirSync, readFileSync, rmSync } from 'node:fs';
 import { createRequire } from 'node:module';
@@ -23,4 +23,30 @@ for (const file of readdirSync(join(root, 'dist'), { recursive: true })) {
 }
 
 const program = join(root, JSON.parse(readFileSync(join(root, 'package.json'), 'utf8')).bin.fairlead);
-if (existsSync(program)) chmodSync(program, 0o755);
+
+/** The lab finds its scenarios and helper scripts by their paths. */
+const leaveLabAlone = {
+  name: 'leave-lab-alone',
+  setup: (bundler) =>
+    bundler.onResolve({ filter: /\/lab\// }, ({ path }) => ({
+      path: path.replace(/.*?\/lab\//, '../lab/'),
+      external: true,
+    })),
+};
+
+// Finding and linking hundreds of modules would take a third of every start. Each output lies one folder below dist/,
+// as `PACKAGE_ROOT` expects, and what is imported on demand stays in a file of its own.
+await (await import('esbuild')).build({
+  entryPoints: [program],
+  outdir: join(root, 'dist'),
+  entryNames: 'cli/[name]',
+  chunkNames: 'bundle/[name]-[hash]',
+  allowOverwrite: true,
+  bundle: true,
+  splitting: true,
+  format: 'esm',
+  platform: 'node',
+  packages: 'external',
+  plugins: [leaveLabAlone],
+});
+chmodSync(program, 0o755);

@@ -1,9 +1,10 @@
 // One connection attempt, from this network namespace or from a pod's.
 import { createSocket } from 'node:dgram';
 import { connect } from 'node:net';
-import { fileURLToPath } from 'node:url';
+import { join } from 'node:path';
 import { addressBytes, familyOf } from '../../base/address.js';
 import { errorCode, FairleadError } from '../../base/errors.js';
+import { PACKAGE_ROOT } from '../../base/version.js';
 import type { Destination } from '../../model/decide.js';
 import { listWith, readProcFile } from '../kernel/programs.js';
 import { listProcesses, namespaceOf } from '../proxy-process.js';
@@ -47,7 +48,7 @@ export function sendProbe({
 }
 
 export async function sendProbeIn(namespace: string, probe: Probe): Promise<string> {
-  const program = fileURLToPath(new URL('./probe-main.js', import.meta.url));
+  const program = join(PACKAGE_ROOT, 'dist', 'diagnose', 'trace', 'probe-main.js');
   const result = await listWith('nsenter', [`--net=${namespace}`, process.execPath, program, JSON.stringify(probe)]);
   if (result === undefined) throw new FairleadError('UNSUPPORTED', 'a probe from a pod needs nsenter, from util-linux');
   return result.trim();
