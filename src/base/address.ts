@@ -64,7 +64,9 @@ export function addressBytes(address: string): Buffer {
 
 export function readAddress(family: Family, source: Buffer, offset = 0): string {
   if (family === 'IPv6') {
-    return formatGroups(Array.from({ length: 8 }, (_, index) => source.readUInt16BE(offset + index * 2)));
+    const groups: number[] = [];
+    for (let at = offset; at < offset + ADDRESS_BYTES.IPv6; at += 2) groups.push(source.readUInt16BE(at));
+    return formatGroups(groups);
   }
   const value = source.readUInt32BE(offset);
   return [value >>> 24, (value >>> 16) & 0xff, (value >>> 8) & 0xff, value & 0xff].join('.');
@@ -111,9 +113,11 @@ function formatGroups(groups: readonly number[]): string {
   let longestEnd = 0;
   let longestLength = 1;
   let length = 0;
-  for (const [index, group] of groups.entries()) {
-    length = group === 0 ? length + 1 : 0;
-    if (length > longestLength) [longestEnd, longestLength] = [index + 1, length];
+  for (let index = 0; index < groups.length; index++) {
+    length = groups[index] === 0 ? length + 1 : 0;
+    if (length <= longestLength) continue;
+    longestEnd = index + 1;
+    longestLength = length;
   }
   const hex = groups.map((group) => group.toString(16));
   if (longestEnd === 0) return hex.join(':');
