@@ -76,7 +76,8 @@ export class Inspection {
 
   /** IPVS sees all of the node's own packets, and refuses them at a withdrawn frontend until that has drained. */
   #try(trial: Trial, decision: Decision): Promise<void> {
-    const mayDrain = this.#lab.target.mode === 'ipvs' && trial.link === undefined && !('match' in decision);
+    const isWithdrawn = !('match' in decision) && decision.action !== 'refuse';
+    const mayDrain = this.#lab.target.mode === 'ipvs' && trial.link === undefined && isWithdrawn;
     const attempt = (): Promise<void> => this.#tryOnce(trial, decision);
     return mayDrain ? eventually(attempt) : attempt();
   }
