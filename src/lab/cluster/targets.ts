@@ -35,8 +35,8 @@ export interface ProxyProgram {
   readonly isFairlead: boolean;
 }
 
-/** The IPVS guest turns V8's compilers off, for the lab and the proxies alike. */
-const ENGINE_FLAGS = process.execArgv.filter((flag) => flag.startsWith('--no-'));
+/** The IPVS guest tunes Node for emulation, for the lab and the proxies alike. */
+const ENGINE_FLAGS = process.execArgv.filter((flag) => /^--(?:no-|single-threaded$|use-openssl-ca$)/.test(flag));
 
 export const FAIRLEAD: ProxyProgram = {
   name: 'Fairlead',

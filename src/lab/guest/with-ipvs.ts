@@ -8,6 +8,25 @@ import { GUEST_NODE, GUEST_STRETCH, hostHasIpvs, runInGuest, withModules } from 
 import { ensureGuestKernel } from './kernel.js';
 
 const TAP = 'guest';
+/** The guest has one CPU. The second flag spares each TLS client the parsing of Node's own root certificates. */
+const SUITE_NODE = [...GUEST_NODE, '--single-threaded', '--use-openssl-ca'];
+/** `base_slice_ns` replaced the others in Linux 6.6. */
+const SLICES_MS = { latency_ns: 200, min_granularity_ns: 50, wakeup_granularity_ns: 50, base_slice_ns: 50 };
+
+/** Each switch between processes empties QEMU's caches of addresses and of translated jumps. */
+function withLongTimeSlices(command: readonly string[]): string[] {
+  const settings = Object.entries(SLICES_MS).map(([name, milliseconds]) => {
+    const file = `/sys/kernel/debug/sched/${name}`;
+    return `[ ! -e ${file} ] || echo ${milliseconds * 1e6} >${file}`;
+  });
+  return [
+    'sh',
+    '-c',
+    ['mount -t debugfs none /sys/kernel/debug', ...settings, 'exec "$@"'].join('; '),
+    'sh',
+    ...command,
+  ];
+}
 
 async function runWithGuest(script: string, args: string[]): Promise<number> {
   const { values } = parseArgs({
@@ -17,7 +36,7 @@ async function runWithGuest(script: string, args: string[]): Promise<number> {
   });
   const sharedDirectory = scratchFolder();
   const [access, results] = [join(sharedDirectory, 'access.json'), join(sharedDirectory, 'results.json')];
-  const command = [...GUEST_NODE, script, '--stretch', String(GUEST_STRETCH), ...args, '--results', results];
+  const command = [...SUITE_NODE, script, '--stretch', String(GUEST_STRETCH), ...args, '--results', results];
   const plane = values.manifests ? undefined : await ControlPlane.start();
   try {
     if (plane) {
@@ -26,10 +45,7 @@ async function runWithGuest(script: string, args: string[]): Promise<number> {
       command.push('--control-plane', access, '--uplink', 'eth0');
     }
     const tap = plane && { name: TAP, namespace: plane.host.namespace.path };
-    const status = await runInGuest(withModules(command), {
-      sharedDirectory,
-      tap,
-    });
+    const status = await runInGuest(withLongTimeSlices(withModules(command)), { sharedDirectory, tap });
     if (typeof values.results === 'string' && existsSync(results)) copyFileSync(results, values.results);
     return status;
   } finally {
