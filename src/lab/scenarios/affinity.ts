@@ -116,14 +116,12 @@ export const scenarios: Scenario[] = [
     async run(lab) {
       const clients = visitors(lab, 40);
       const web = await lab.service({ affinitySeconds: 1, endpoints: [lab.pods.a2, lab.pods.c1] });
-      // Asking would renew it, so this is a wait for a time. IPVS remembers a closed connection for ten seconds, and
-      // looks only once a minute whether an affinity that had connections when it fell due can go.
-      const silenceMs = lab.target.mode === 'ipvs' ? 68_000 : 2000;
       await eachPath(async (path) => {
         const homes = await podsOf(clients, web.clusterIP(path));
-        await sleep(silenceMs);
+        // Asking would renew it, so this is a wait for a time.
+        await sleep(2000);
         assert.notEqual(await countMoved(clients, web.clusterIP(path), homes), 0, 'all 40 clients kept their pod');
-      }, TCP_PATHS);
+      });
     },
   },
   {

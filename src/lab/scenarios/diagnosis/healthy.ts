@@ -12,7 +12,7 @@ function addServices(lab: Lab): Promise<unknown> {
     ...MATRIX_SERVICES.map((kind) =>
       lab.service({ ...matrixSpec(lab, kind), ports: kind === 'cluster' ? undefined : tcp }),
     ),
-    lab.service({ endpoints: [a2, b1], affinitySeconds: 60, ports: tcp }),
+    ...[60, 600].map((affinitySeconds) => lab.service({ endpoints: [a2, b1], affinitySeconds, ports: tcp })),
     lab.service({ endpoints: [terminating(a1), terminating(c1)], ports: tcp }),
     lab.service({ endpoints: [lab.nodes.a, lab.nodes.c], ports: tcp }),
     lab.service({

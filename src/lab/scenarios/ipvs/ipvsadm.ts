@@ -4,6 +4,7 @@ import { type Backend, type Host, POD_PORT, type Target } from '../../index.js';
 
 export interface ShownServer {
   readonly scheduler: string;
+  readonly persistenceSeconds?: number;
   /** By `address:port`. */
   readonly destinations: Record<string, { readonly weight: number; readonly active: number }>;
 }
@@ -25,7 +26,8 @@ export async function showServers(node: Host): Promise<Record<string, ShownServe
   for (const line of (await node.run('ipvsadm', ['-Ln'])).split('\n')) {
     const [kind = '', address = '', word = '', weight, active] = line.trim().split(/\s+/);
     if (['TCP', 'UDP', 'SCTP'].includes(kind)) {
-      last = { scheduler: word, destinations: {} };
+      const persistence = / persistent (\d+)/.exec(line);
+      last = { scheduler: word, ...(persistence && { persistenceSeconds: Number(persistence[1]) }), destinations: {} };
       servers[`${kind} ${address}`] = last;
     } else if (kind === '->' && last) {
       last.destinations[address] = { weight: Number(weight), active: Number(active) };

@@ -6,6 +6,7 @@ import {
   eachPath,
   eventually,
   expectTraffic,
+  type HeldConnection,
   type Lab,
   PATHS,
   type Scenario,
@@ -59,6 +60,27 @@ async function showsAndDrains(lab: Lab): Promise<void> {
       [],
     );
   });
+}
+
+async function persistsUnlessBrief(lab: Lab): Promise<void> {
+  const { b1, c1 } = lab.pods;
+  const web = await lab.service({ endpoints: [c1] });
+  const targets = TCP_PATHS.map((path) => web.clusterIP(path));
+  const held: HeldConnection[] = [];
+  for (const [affinitySeconds, active] of [
+    [121, 1],
+    [120, 1],
+    [600, 2],
+  ]) {
+    await web.update({ affinitySeconds });
+    held.push(...(await all(targets.map((target) => lab.hold(b1, target)))));
+    await all(held.map((connection) => connection.echo()));
+    const shown = await showServers(lab.nodes.b);
+    for (const target of targets) {
+      const destinations = { [destinationOf(c1, target)]: { weight: 1, active } };
+      assert.deepEqual(shown[serverOf(target)], { scheduler: 'rr', persistenceSeconds: affinitySeconds, destinations });
+    }
+  }
 }
 
 async function drainsAcrossRestart(lab: Lab): Promise<void> {
@@ -138,6 +160,13 @@ export const scenarios: Scenario[] = [
     title: 'ipvsadm shows each frontend with its connections, a leaving endpoint at weight 0, and then nothing',
     sharing: 'concurrent',
     run: showsAndDrains,
+  },
+  {
+    ...IPVS_ONLY,
+    id: 'ipvs-persistence',
+    title: 'Session affinity is persistence in IPVS, unless it is too brief for that, and connections outlive a change',
+    sharing: 'concurrent',
+    run: persistsUnlessBrief,
   },
   {
     ...IPVS_ONLY,
