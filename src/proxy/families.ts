@@ -1,12 +1,9 @@
 import { existsSync } from 'node:fs';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { FAMILIES, type Family } from '../base/address.js';
-import type { Logger } from '../base/log.js';
 import { UnsupportedError } from '../dataplane/dataplane.js';
 import { FamilyProxy, type Shared } from './family.js';
 import type { FamilyLoop } from './loop/family-loop.js';
-
-const OPEN_RETRY_DELAYS_MS = [20, 100, 300];
+import { patiently } from './patience.js';
 
 /** The families that this host can run. Only trouble with the node's primary one is fatal. */
 export class Families {
@@ -39,7 +36,7 @@ export class Families {
     const proxy = new FamilyProxy(family, shared, firstTries);
     try {
       if (family === 'IPv6' && !existsSync('/proc/net/if_inet6')) throw new UnsupportedError('This host has no IPv6');
-      await openPatiently(proxy.loop, shared.log);
+      await patiently(`open ${family}`, shared.log, () => proxy.loop.open());
     } catch (error) {
       this.#openFailures.set(family, error);
       // Any other failure may pass, and the loop tries again with each sync.
@@ -49,18 +46,4 @@ export class Families {
     }
     return proxy;
   }
-}
-
-/** A passing fault, such as a lost netlink reply, must not end the process. */
-async function openPatiently(loop: FamilyLoop, log: Logger): Promise<unknown> {
-  for (const delayMs of OPEN_RETRY_DELAYS_MS) {
-    try {
-      return await loop.open();
-    } catch (error) {
-      if (error instanceof UnsupportedError) throw error;
-      log.verbose(2, 'Cannot reach the kernel; trying again', { family: loop.family, error });
-      await sleep(delayMs);
-    }
-  }
-  return loop.open();
 }

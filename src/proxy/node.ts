@@ -9,6 +9,7 @@ import type { DataplaneOptions } from '../dataplane/dataplane.js';
 import { loadMode } from '../dataplane/modes.js';
 import { findRunningKubeProxy } from '../dataplane/takeover/kube-proxy.js';
 import { cleanUpAll } from '../dataplane/takeover/remove.js';
+import { patiently } from './patience.js';
 
 const KUBE_PROXY_POLL_MS = 1000;
 const OOM_SCORE_FILE = '/proc/self/oom_score_adj';
@@ -22,7 +23,7 @@ export function dataplaneOptions({ marks, serviceMetrics, ipvs, plan }: Settings
 /** All that needs more than NET_ADMIN. Values that are already right are not written, so a later run needs no more. */
 export async function initNode(settings: Settings, log: Logger): Promise<void> {
   const mode = await loadMode(settings.plan.mode);
-  await mode.prepareHost(dataplaneOptions(settings, log));
+  await patiently('prepare the host', log, () => mode.prepareHost(dataplaneOptions(settings, log)));
   await applyConntrackSysctls(settings.conntrack, log);
 }
 

@@ -1,4 +1,5 @@
 // Starts the parts of a running proxy in order, and stops them in reverse.
+
 import { once } from 'node:events';
 import type { AdjustableLogger } from '../base/logger.js';
 import { VERSION } from '../base/version.js';
@@ -19,6 +20,7 @@ import { PortGroup } from './http/listener.js';
 import { Telemetry } from './metrics/telemetry.js';
 import { adjustOomScore, initNode, waitForKubeProxyToStop } from './node.js';
 import { API_WAITS, NO_WAITS, OwnNode } from './own-node.js';
+import { patiently } from './patience.js';
 import { fitYoungHeapTo } from './young-heap.js';
 
 /** Resolves once the signal has stopped it, and rejects when it cannot go on. Either way the rules stay. */
@@ -87,7 +89,8 @@ class RunningProxy {
     this.#closers.push(() => source.stop());
     await this.#servePorts();
 
-    const planner = new Planner({ ...settings.plan, unavailableSchedulers: await mode.unavailableSchedulers?.() });
+    const unavailableSchedulers = await patiently('try the schedulers', log, () => mode.unavailableSchedulers?.());
+    const planner = new Planner({ ...settings.plan, unavailableSchedulers });
     const events = new Events(
       (event) => source.publish(event),
       (key) => planner.cluster.services.get(key)?.uid,

@@ -81,8 +81,11 @@ async function crashMidWrite(lab: Lab): Promise<void> {
   faults.arrange('crash');
   await moving.write({ endpoints: [c1] });
   await until('the proxy has crashed', () => proxy.process?.status === 'SIGKILL');
+  faults.arrange('lost-reply');
+  faults.arrange('overrun');
   await proxy.restart(withSaboteur());
   await lab.settle();
+  faults.callOff();
   await eachPath((path) => expectTraffic(a1, moving.clusterIP(path), { reaches: [c1] }));
   await all(streams.map((stream) => stream.expectNoFailure()));
 
@@ -103,7 +106,8 @@ export const scenarios: Scenario[] = [
   },
   {
     id: 'P10-crash',
-    title: 'A crash between two writes fails no connection, and a restart without changes writes nothing',
+    title:
+      'A crash between two writes and a start that loses replies fail no connection, and a plain restart writes nothing',
     tier: 'fairlead',
     needs: ['fairlead'],
     proxies: SABOTAGED,
