@@ -53,8 +53,8 @@ export function hostHasIpvs(): boolean {
 }
 
 /** Loads the usual modules first. On demand, each would cost every proxy a replay of its nftables batch. */
-export function withModules(command: readonly string[]): string[] {
-  return ['sh', '-c', `modprobe -qa ${MODULES}; exec "$@"`, 'sh', ...command];
+export function withModules(command: readonly string[], modules = MODULES): string[] {
+  return ['sh', '-c', `modprobe -qa ${modules}; exec "$@"`, 'sh', ...command];
 }
 
 /** Resolves to the command's exit status. */
@@ -73,7 +73,13 @@ export async function runInGuest(command: readonly string[], options: GuestOptio
   try {
     const own = { FAIRLEAD_LAB_STRETCH: String(GUEST_STRETCH), NODE_EXTRA_CA_CERTS: undefined };
     const environment = { ...process.env, ...own, ...options.environment };
-    const job = { command, environment, directory: process.cwd(), sharedDirectory };
+    // The module takes its `hashsize` only from the first network namespace, and would fail to load from the command's.
+    const job = {
+      command: withModules(command, 'nf_conntrack'),
+      environment,
+      directory: process.cwd(),
+      sharedDirectory,
+    };
     const initramfs = buildInitramfs(folder, kernel, busybox, job);
     return await supervise([qemu, ...machineArguments(kernel, initramfs, { ...options, sharedDirectory })], options);
   } finally {
