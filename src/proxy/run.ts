@@ -1,5 +1,4 @@
 // Starts the parts of a running proxy in order, and stops them in reverse.
-
 import { once } from 'node:events';
 import type { AdjustableLogger } from '../base/logger.js';
 import { VERSION } from '../base/version.js';

@@ -68,7 +68,10 @@ function canSchedule(wanted: WantedServer, state: ServerState): boolean {
   return !outlastsAffinity(wanted) && (canSkipDraining(state.settings.scheduler) || !isDraining(state));
 }
 
-/** IPVS ends no affinity while it remembers one of its connections. A scheduler that was asked for counts for more. */
+/**
+ * IPVS ends no affinity while it remembers one of its connections. Other schedulers than round robin stay with IPVS
+ * even so, since nftables cannot pick as they do.
+ */
 function outlastsAffinity({ address, settings: { scheduler, persistenceSeconds } }: WantedServer): boolean {
   const remembered = address.protocol === PROTOCOL_NUMBERS.UDP ? REMEMBERED_SECONDS.udp : REMEMBERED_SECONDS.closed;
   return persistenceSeconds > 0 && persistenceSeconds <= remembered && ROUND_ROBIN.has(scheduler);
