@@ -23,6 +23,9 @@ const routerRules = (router: Host): string => `table inet router {
   }
 }`;
 
+/** Linux gives an address up after three questions, a second apart. A stand-in that answers from a busy lab is slower. */
+const PATIENT_DISCOVERY = { 'ipv4/neigh/eth0/mcast_solicit': 300, 'ipv6/neigh/eth0/mcast_solicit': 300 };
+
 export function inBoth(commands: (family: Family) => string | string[]): string[] {
   return FAMILIES.flatMap(commands);
 }
@@ -61,6 +64,7 @@ export async function wireLan(router: Host, outside: Outside, nodes: readonly No
       ...nodes.flatMap(routesToPods),
     ),
   ]);
+  outside.setSysctls(PATIENT_DISCOVERY);
   const deliveries = nodes.flatMap((node) =>
     inBoth((family) => {
       const table = 100 + nodeNumber(node.name);

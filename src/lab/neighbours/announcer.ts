@@ -5,13 +5,14 @@ import type { Node } from '../cluster/hosts.js';
 import type { Lab } from '../lab.js';
 import { type Discovery, decodeDiscovery, encodeDiscovery } from '../net/discovery.js';
 import type { Dual, Host } from '../net/host.js';
-import { Socket } from '../net/socket.js';
+import { RECEIVE_BUFFER_BYTES, Socket } from '../net/socket.js';
 import { stretched } from '../wait.js';
 
 const QUESTIONS = 6;
 
 function listen(host: Host, family: Family, onDiscovery: (discovery: Discovery) => void): Socket {
   const socket = Socket.openFrames(host.namespace, family, 'eth0');
+  socket.set('receiveBuffer', RECEIVE_BUFFER_BYTES);
   socket.watch(() => {
     for (let received = socket.receive(); received; received = socket.receive()) {
       const discovery = 'data' in received ? decodeDiscovery(family, received.data) : undefined;

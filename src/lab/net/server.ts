@@ -2,10 +2,9 @@ import { EventEmitter } from 'node:events';
 import { FAMILIES, type Family, familyOf } from '../../base/address.js';
 import type { Namespace } from './namespace.js';
 import { decodeHandshake, encodeHandshake, INIT, INIT_ACK } from './sctp.js';
-import { type Peer, type Protocol, Socket } from './socket.js';
+import { type Peer, type Protocol, RECEIVE_BUFFER_BYTES, Socket } from './socket.js';
 
 export const ANY_ADDRESS: Readonly<Record<Family, string>> = { IPv4: '0.0.0.0', IPv6: '::' };
-const RECEIVE_BUFFER_BYTES = 16 * 1024 * 1024;
 /** A datagram that starts with this gets no answer. It is announced on `arrivals` instead. */
 export const ONE_WAY = 'one-way';
 

@@ -17,6 +17,8 @@ export interface Peer {
 
 const DOMAINS = { IPv4: 2, IPv6: 10 } as const;
 export const ETHER_TYPES = { IPv4: 0x0806, IPv6: 0x86dd } as const;
+/** Room for all that arrives while the lab sends a burst of probes and reads nothing. */
+export const RECEIVE_BUFFER_BYTES = 16 * 1024 * 1024;
 const AF_PACKET = 17;
 const SOCK_RAW = 3;
 const ADDRESS_OFFSETS = { IPv4: 4, IPv6: 8 } as const;

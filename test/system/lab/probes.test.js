@@ -2,16 +2,21 @@
 import assert from 'node:assert/strict';
 import { after, test } from 'node:test';
 import {
+  announce,
   at,
+  both,
   Cluster,
+  describeOutcome,
   eachPath,
   expectTraffic,
   FAIRLEAD,
   Lab,
+  lanAddresses,
   PATHS,
   POD_PORT,
   probe,
   SCTP_PATHS,
+  TCP_PATHS,
   targetNamed,
 } from '#built/lab/index.js';
 
@@ -63,12 +68,30 @@ test('a wrong expectation fails, and says what happened', async () => {
   }
 });
 
+const starve = (milliseconds) => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, milliseconds);
+
 test('a process that is starved for longer than its patience sees no false drop', async () => {
   const outcomes = Promise.all(PATHS.map((path) => probe(a1, at(c1, POD_PORT, path))));
-  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 600);
+  starve(600);
   assert.deepEqual(
     (await outcomes).map(({ by }) => by),
     ['c1', 'c1', 'c1', 'c1'],
+  );
+});
+
+test('an announcer that is starved for longer than Linux usually asks for an address still gets its packets', async () => {
+  const { node } = c1;
+  const announced = lanAddresses(240);
+  // A local route takes the packets. The kernel must not answer ARP for it in the announcer's place.
+  node.setSysctls({ 'ipv4/conf/eth0/arp_ignore': 1 });
+  await node.ip(...both(announced).map((address) => `route add local ${address} dev lo`));
+  lab.serve(node, { port: 9001 });
+  announce(lab, node, announced);
+  const outcomes = Promise.all(TCP_PATHS.map((path) => probe(lab.outside, at(announced, 9001, path))));
+  starve(3600);
+  assert.deepEqual(
+    (await outcomes).map(describeOutcome),
+    both(lab.outside.addresses).map((each) => `c saw ${each}`),
   );
 });
 
