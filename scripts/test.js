@@ -14,6 +14,7 @@ const LANES = 2;
 const NODE_TEST = [process.execPath, '--test', '--test-reporter=spec'];
 const ON_IPVS_KERNEL = [process.execPath, 'dist/lab/guest/main.js', process.execPath, '--test-reporter=spec'];
 const FILE_LIMIT_MS = 20 * 60_000;
+const CAUSE_LINES = 20;
 
 const tally = { passed: 0, failures: [] };
 const scenarioResults = [];
@@ -37,6 +38,12 @@ async function execute([program, ...args], { live = false, timeout } = {}) {
   return { status: status ?? signal, output };
 }
 
+/** The summary repeats each cause, since a log of this length is often kept only by its end. */
+function withCause(name, cause) {
+  const lines = cause.split('\n').filter((line) => line.trim() !== '');
+  return [name, ...lines.slice(0, CAUSE_LINES)].join('\n    ');
+}
+
 /** A skipped test counts as a failure, so that a missing component cannot pass unseen. */
 async function runNodeTests(name, command) {
   const startedAt = Date.now();
@@ -46,7 +53,8 @@ async function runNodeTests(name, command) {
   const unpassed = count('fail') + count('cancelled') + count('skipped') + count('todo');
   const isBroken = status !== 0 || count('pass') === 0;
   tally.passed += count('pass');
-  tally.failures.push(...Array(Math.max(unpassed, Number(isBroken))).fill(name));
+  const causes = output.split('✖ failing tests:')[1] ?? '';
+  tally.failures.push(...Array(Math.max(unpassed, Number(isBroken))).fill(withCause(name, causes)));
 }
 
 async function runScenarios(target, command, part = '') {
@@ -57,7 +65,7 @@ async function runScenarios(target, command, part = '') {
   const failed = results.filter((result) => result.status === 'failed');
   scenarioResults.push(...results);
   tally.passed += results.filter((result) => result.status === 'passed').length;
-  tally.failures.push(...failed.map(({ id }) => `scenario ${id} in ${target} mode`));
+  tally.failures.push(...failed.map(({ id, detail }) => withCause(`scenario ${id} in ${target} mode`, detail)));
   if (status !== 0 && failed.length === 0) tally.failures.push(`the ${target} suite ended with status ${status}`);
 }
 
