@@ -25,7 +25,8 @@ test('the count of ports without a local endpoint follows changes', async () => 
 });
 
 test("the data's age counts from when the source was last current", async () => {
-  const [line] = await setUp({ currentAt: () => Date.now() - 90_000 }).samples('fairlead_data_age_seconds');
+  const lastCurrent = Date.now() - 90_000;
+  const [line] = await setUp({ currentAt: () => lastCurrent }).samples('fairlead_data_age_seconds');
   assert.equal(Math.floor(Number(line.split(' ')[1]) / 30), 3);
 });
 
