@@ -41,6 +41,8 @@ export async function surveyPaths(
   for (const match of sample) {
     const clients = onlyFrom ? [await onlyFrom(match)] : await usualClients(examiner, match, hasDroppedStrangers);
     for (const client of clients) {
+      // Any other client that dials a loopback address reaches its own host.
+      if (isLoopback(match.frontend.address) && client?.kind !== 'node') continue;
       const examination = client && (await examiner.examine(match, client, LIMITS));
       if (!examination) continue;
       followed.push({ match, client, journeys: examination.journeys });

@@ -66,7 +66,6 @@ export const scenarios: Scenario[] = [
     title: 'doctor names the field of a Service or slice that keeps traffic from its pods',
     tier: 'fairlead',
     needs: ['fairlead', 'api-server'],
-    modes: ['nftables'],
     run: objectFaults,
   },
 ];
