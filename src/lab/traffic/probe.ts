@@ -1,3 +1,4 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { familyOf } from '../../base/address.js';
 import { errorCode } from '../../base/errors.js';
 import type { Client } from '../net/host.js';
@@ -35,6 +36,7 @@ const LEAK_ERRORS = ['ENONET', 'EACCES'];
 const QUESTION = Buffer.from('who');
 
 let lastPort = 0;
+let lastTurn = Promise.resolve();
 
 /** From 11000 up, around the NodePorts. Ports that the kernel picks repeat early, and then meet old conntrack entries. */
 export function nextSourcePort(): number {
@@ -126,8 +128,19 @@ export async function probe(client: Client, target: Target, options: ProbeOption
   }
 }
 
-/** Several at once. They leave back to back, so a round-robin scheduler sees no other connection between them. */
-export function probeMany(client: Client, target: Target, count: number, options?: ProbeOptions): Promise<Outcome[]> {
+/**
+ * Several at once. They leave back to back, so a round-robin scheduler sees no other connection between them.
+ * Each call gets a turn of the event loop to itself: under emulation, all in one turn would keep the servers from
+ * answering for as long as a UDP flow's conntrack entry lives.
+ */
+export async function probeMany(
+  client: Client,
+  target: Target,
+  count: number,
+  options?: ProbeOptions,
+): Promise<Outcome[]> {
+  lastTurn = lastTurn.then(() => nextTurn());
+  await lastTurn;
   const patient = { patienceMs: LONG_PATIENCE_MS, ...options };
   return Promise.all(Array.from({ length: count }, () => probe(client, target, patient)));
 }
