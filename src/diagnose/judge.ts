@@ -45,7 +45,9 @@ export function judge(journey: Journey, { decision, pools, ownership }: Expectat
   const reached = request.packet.destination;
   if (first?.kind === 'dnat' && ownership.of(first.rule) !== 'proxy')
     return { kind: 'taken', rule: first.rule, to: first.to };
-  if (first && !pools.some((pool) => pool.some((endpoint) => samePeer(endpoint, reached)))) {
+  // IPVS mode translates a NodePort to itself, to keep hostPorts off it. If the packet then stops, the obstacle is the cause.
+  const wasStoppedAtFrontend = !isDelivered(request) && samePeer(reached, decision.match.frontend);
+  if (first && !wasStoppedAtFrontend && !pools.some((pool) => pool.some((endpoint) => samePeer(endpoint, reached)))) {
     const what = `the kernel sends it to ${formatPeer(reached)}, which the API does not offer for it`;
     return { kind: 'out-of-date', what, rule: 'rule' in first ? first.rule : undefined };
   }
