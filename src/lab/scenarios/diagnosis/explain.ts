@@ -87,7 +87,6 @@ export const scenarios: Scenario[] = [
     title: "Away from the nodes, explain answers for the pod's node with the settings in kube-proxy's ConfigMap",
     tier: 'fairlead',
     needs: ['fairlead', 'api-server'],
-    modes: ['nftables'],
     run: explainsFromAfar,
   },
   {

@@ -1,6 +1,7 @@
 // Each fault is planted for real, breaks real connections, is named by doctor, and is cured by the fix that doctor prints.
 import assert from 'node:assert/strict';
-import { all, eventually, type Lab, type Scenario, TCP4, TCP6, UDP4 } from '../../index.js';
+import { existsSync } from 'node:fs';
+import { all, eventually, type Lab, type Scenario, stretched, TCP4, TCP6, UDP4 } from '../../index.js';
 import {
   type Connection,
   doctor,
@@ -41,6 +42,9 @@ async function firewalls(lab: Lab): Promise<void> {
     lab.service({ endpoints: [c1], ports: [{ protocol: 'TCP', port: 81 }] }),
   ]);
   const visitor = lab.outside.via(a);
+  // What IPVS forwards passes the input and output hooks instead.
+  const hook = lab.target.mode === 'ipvs' ? 'input' : 'forward';
+  const chain = hook.toUpperCase();
   const visits = [TCP4, TCP6, UDP4].map((path): Connection => [visitor, web.nodePort(a, path), { reaches: [c1] }]);
 
   // The shape of firewalld's rules: zones by link, and a reject at the end. The rules about port 22 are off the path.
@@ -48,9 +52,11 @@ async function firewalls(lab: Lab): Promise<void> {
     set trusted { type ipv4_addr; flags interval; elements = { 10.244.0.0/16, 192.168.50.0/24 } }
     set services { type ipv6_addr . inet_service; flags interval; elements = { fd00:244::/32 . 1024-65535 } }
     chain public { tcp dport 22 drop; tcp dport 22 meta hour "01:00"-"02:00" drop; }
-    chain forward {
-      type filter hook forward priority 10;
+    chain ${hook} {
+      type filter hook ${hook} priority 10;
       ct state established,related accept
+      iifname "lo" accept
+      meta l4proto icmpv6 accept
       ip saddr @trusted accept
       ip6 saddr . th dport @services accept
       ip6 saddr fd00:50::/64 accept
@@ -60,17 +66,20 @@ async function firewalls(lab: Lab): Promise<void> {
   }`);
   await expectCure(
     lab,
-    { node: a, code: 'firewall-drop', evidence: /nftables, table inet zones, chain forward, handle \d+: reject/ },
+    {
+      node: a,
+      code: 'firewall-drop',
+      evidence: new RegExp(`nftables, table inet zones, chain ${hook}, handle \\d+: reject`),
+    },
     ...visits,
   );
   await a.nft('delete table inet zones');
 
   // One Service port alone, as ufw would deny it.
   await a.run('iptables-legacy-restore', ['--noflush'], {
-    input:
-      '*filter\n:ufw-user-forward - [0:0]\n-I FORWARD -j ufw-user-forward\n-A ufw-user-forward -p tcp -m conntrack --ctorigdstport 81 -j DROP\nCOMMIT\n',
+    input: `*filter\n:ufw-user-${hook} - [0:0]\n-I ${chain} -j ufw-user-${hook}\n-A ufw-user-${hook} -p tcp -m conntrack --ctorigdstport 81 -j DROP\nCOMMIT\n`,
   });
-  const evidence = /iptables-legacy, table filter, chain ufw-user-forward, rule 1: -A .* -j DROP/;
+  const evidence = new RegExp(`iptables-legacy, table filter, chain ufw-user-${hook}, rule 1: -A .* -j DROP`);
   const [fault] = await expectFaults({ node: a, code: 'firewall-drop', evidence });
   assert.deepEqual(
     fault?.traffic.map(({ service }) => service),
@@ -82,7 +91,8 @@ async function firewalls(lab: Lab): Promise<void> {
     { reaches: [c1] },
   ]);
 
-  await a.iptables('IPv4', ['-I', 'FORWARD', '-m', 'u32', '--u32', '0x0&0xffff=0x0:0x5dc', '-j', 'DROP'], 'legacy');
+  const obscure = [chain, '-p', 'udp', '-m', 'u32', '--u32', '0x0&0xffff=0x0:0x5dc', '-j', 'DROP'];
+  await a.iptables('IPv4', ['-I', ...obscure], 'legacy');
   const { findings, status } = await doctor(a);
   const unknown = findings.filter(({ severity }) => severity !== 'warning');
   assert.deepEqual(
@@ -91,7 +101,7 @@ async function firewalls(lab: Lab): Promise<void> {
   );
   assert.match(unknown[0]?.evidence.join('\n') ?? '', /"u32" cannot be evaluated/);
   assert.equal(status, 0);
-  await a.iptables('IPv4', ['-D', 'FORWARD', '1'], 'legacy');
+  await a.iptables('IPv4', ['-D', ...obscure], 'legacy');
 
   a.setSysctls({ 'ipv4/ip_forward': 0, 'ipv6/conf/all/forwarding': 0 });
   await expectCure(
@@ -166,14 +176,14 @@ async function routesAndMtu(lab: Lab): Promise<void> {
   const { a } = lab.nodes;
   const { a1, c1 } = lab.pods;
   const web = await lab.service({ endpoints: [c1] });
-  a.setSysctls({ 'bridge/bridge-nf-call-iptables': 0 });
+  if (existsSync('/proc/sys/net/bridge')) a.setSysctls({ 'bridge/bridge-nf-call-iptables': 0 });
   await a.ip('route del default', 'route del ::/0');
   const fromNode = [TCP4, TCP6].map((path): Connection => [a, web.clusterIP(path), { reaches: [c1] }]);
   await expectCure(lab, { node: a, code: 'no-service-route', evidence: /no route to 10\.96\./ }, ...fromNode);
 
   // The link drops a frame that is too large for it, and nobody hears of that. Offloads would carry it past the check.
   const sendsFullPackets = async (): Promise<boolean> => {
-    const ping = c1.spawn(process.execPath, ['-e', FULL_DATAGRAM, back.clusterIP().address]);
+    const ping = c1.spawn(process.execPath, ['-e', FULL_DATAGRAM, back.clusterIP().address, String(stretched(1000))]);
     return (await ping.ended) === 0;
   };
   const back = await lab.service({ endpoints: [a1] });
@@ -190,17 +200,15 @@ async function routesAndMtu(lab: Lab): Promise<void> {
 }
 
 const FULL_DATAGRAM = `const socket = require('node:dgram').createSocket('udp4').on('message', () => process.exit(0));
-socket.send(Buffer.alloc(1450, ' '), 80, process.argv[1], () => setTimeout(() => process.exit(1), 1000));`;
+socket.send(Buffer.alloc(1450, ' '), 80, process.argv[1], () => setTimeout(() => process.exit(1), process.argv[2]));`;
 
 const common = { tier: 'fairlead', needs: ['fairlead'], sharing: 'fresh', proxies: { b: 'off', c: 'off' } } as const;
-const onHost = ['nftables', 'iptables'] as const;
 
 export const scenarios: Scenario[] = [
   {
     ...common,
     id: 'D1',
     title: 'doctor names and cures rules left in the other iptables backend',
-    modes: onHost,
     run: leftoverRules,
   },
   {
@@ -208,21 +216,18 @@ export const scenarios: Scenario[] = [
     id: 'D2',
     title:
       'doctor names and cures a foreign drop, a reject and forwarding that is off, and says what it cannot evaluate',
-    modes: ['nftables'],
     run: firewalls,
   },
   {
     ...common,
     id: 'D3',
     title: 'doctor names and cures strict rp_filter with a return path over another link',
-    modes: ['nftables'],
     run: reversePath,
   },
   {
     ...common,
     id: 'D4',
     title: 'doctor names and cures a bridge without netfilter or hairpin mode',
-    modes: ['nftables'],
     podNetwork: 'bridge',
     run: bridges,
   },
@@ -230,14 +235,12 @@ export const scenarios: Scenario[] = [
     ...common,
     id: 'D5',
     title: "doctor names and cures a node name that is not this host's",
-    modes: ['nftables'],
     run: nodeName,
   },
   {
     ...common,
     id: 'D7-D8',
     title: 'doctor names and cures a missing route to the Services, and a small MTU',
-    modes: ['nftables'],
     proxies: { b: 'off' },
     run: routesAndMtu,
   },

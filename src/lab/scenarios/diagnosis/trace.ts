@@ -90,15 +90,18 @@ async function namesDropsAndCleansUp(lab: Lab): Promise<void> {
   a1.spawn('sleep', ['600']);
   const probeFromPod = async (): Promise<Trace['connections'][number] | undefined> => {
     const result = await resultOf<Trace>(
-      startCommand(a, ['trace', web.id, '--json', `--from=${a1.addresses.IPv4}`, '--duration=200ms']),
+      startCommand(a, ['trace', web.id, '--json', `--from=${a1.addresses.IPv4}`, `--duration=${stretched(200)}ms`]),
     );
     assert.equal(result.status, 1);
     return result.connections[0];
   };
-  const rule = ['FORWARD', '-d', c1.addresses.IPv4, '-j', 'DROP'];
+  // What IPVS forwards passes the output hook instead.
+  const hook = lab.target.mode === 'ipvs' ? 'output' : 'forward';
+  const chain = hook.toUpperCase();
+  const rule = [chain, '-d', c1.addresses.IPv4, '-j', 'DROP'];
 
   await a.nft(
-    `table inet wall { chain guard { type filter hook forward priority 5; ip daddr ${c1.addresses.IPv4} reject; }; }`,
+    `table inet wall { chain guard { type filter hook ${hook} priority 5; ip daddr ${c1.addresses.IPv4} reject; }; }`,
   );
   const rejected = (await probeFromPod())?.request.fate;
   assert.match(
@@ -108,11 +111,11 @@ async function namesDropsAndCleansUp(lab: Lab): Promise<void> {
   await a.nft('delete table inet wall');
 
   await a.iptables('IPv4', ['-I', ...rule], 'nft');
-  const place = 'iptables-nft, table filter, chain FORWARD, rule 1';
+  const place = `iptables-nft, table filter, chain ${chain}, rule 1`;
   assert.deepEqual((await probeFromPod())?.request.fate, {
     kind: 'dropped',
     place,
-    text: '-A FORWARD -d 10.244.3.11/32 -j DROP',
+    text: `-A ${chain} -d 10.244.3.11/32 -j DROP`,
   });
   await a.iptables('IPv4', ['-D', ...rule], 'nft');
 
@@ -120,7 +123,7 @@ async function namesDropsAndCleansUp(lab: Lab): Promise<void> {
   const hidden = await probeFromPod();
   assert.deepEqual(
     [hidden?.request.fate, hidden?.findings.map(({ code }) => code)],
-    [{ kind: 'vanished', hook: 'forward', inside: true }, ['firewall-drop']],
+    [{ kind: 'vanished', hook, inside: true }, ['firewall-drop']],
   );
 
   for (const signal of ['SIGINT', 'SIGKILL'] as const) {
@@ -146,7 +149,6 @@ export const scenarios: Scenario[] = [
     title: 'trace names the rule that drops a packet, and its hooks go even when it is killed',
     sharing: 'fresh',
     proxies: { b: 'off', c: 'off' },
-    modes: ['nftables'],
     run: namesDropsAndCleansUp,
   },
 ];
