@@ -5,6 +5,7 @@ import {
   eachPath,
   expectTraffic,
   type Lab,
+  LONG_PATIENCE_MS,
   probe,
   probeMany,
   type Scenario,
@@ -30,8 +31,10 @@ function fourPods({ pods }: Lab): Backend[] {
 async function whoAnswers(clients: readonly Client[], target: Target): Promise<string[]> {
   const names: string[] = [];
   for (let first = 0; first < clients.length; first += AT_ONCE) {
-    const batch = clients.slice(first, first + AT_ONCE).map((client) => probeMany(client, target, 1));
-    names.push(...(await Promise.all(batch)).flat().map(whoAnswered));
+    const batch = clients
+      .slice(first, first + AT_ONCE)
+      .map((client) => probe(client, target, { patienceMs: LONG_PATIENCE_MS }));
+    names.push(...(await Promise.all(batch)).map(whoAnswered));
   }
   return names;
 }
