@@ -149,8 +149,7 @@ export class Clients {
       return { kind: 'node', label: 'this node', address };
     const back = await network?.route({ destination: address });
     if (this.isBehindNode(address)) return this.#podAt(address, back?.link.name ?? this.#assumedPodLink(family));
-    const { podDetector } = planner.plan(family).node;
-    const isPod = podDetector?.kind === 'source' && cidrContains(podDetector.cidr, address);
+    const isPod = this.isOtherNodesPod(address);
     const link = (isPod ? back?.link : (this.#linkNear(address) ?? this.#linkFacing(dialled))) ?? back?.link;
     return {
       kind: 'address',
@@ -172,6 +171,11 @@ export class Clients {
       this.#podRanges.some((range) => cidrContains(range, address)) ||
       this.#routedPods.has(address)
     );
+  }
+
+  /** Known only where the proxy tells pods by the cluster's range. */
+  isOtherNodesPod(address: string): boolean {
+    return this.#isInside(address) && !this.#inspection.network?.isLocal(address) && !this.isBehindNode(address);
   }
 
   /** Undefined when the client's link is not one of this host's. */

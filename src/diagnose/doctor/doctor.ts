@@ -82,9 +82,11 @@ async function examineNode(inspection: NodeInspection, { target, from, via }: Do
   const clients = new Clients(inspection);
   const examiner = await Examiner.open(inspection, clients);
   const origin = from && (await resolveOrigin(inspection, from, service?.namespace ?? 'default', via));
+  const isFromOtherNode =
+    origin?.kind === 'addresses' && !via && origin.addresses.some((address) => clients.isOtherNodesPod(address));
   const survey = await surveyPaths(
     examiner,
-    matches,
+    isFromOtherNode ? matches.filter(({ frontend }) => frontend.kind === 'nodePort') : matches,
     origin && ((match: Match) => clientFrom(clients, origin, destinationOf(match), match)),
   );
   const findings = [
@@ -114,7 +116,12 @@ async function examineNode(inspection: NodeInspection, { target, from, via }: Do
         )
       : []),
     ...(skipped ? [`the proxy does not serve ${target?.key}: ${SKIP_REASONS[skipped]}`] : []),
-    ...(origin && matches.length > 0 && survey.followed.length === 0
+    ...(isFromOtherNode
+      ? [
+          'the client is a pod on another node, so only its connections to NodePorts come here: run doctor on that node too',
+        ]
+      : []),
+    ...(origin && !isFromOtherNode && matches.length > 0 && survey.followed.length === 0
       ? ['no connection was followed: the client has no way to this node, or no address of the right family']
       : []),
   ];

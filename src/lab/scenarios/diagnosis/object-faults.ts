@@ -1,3 +1,4 @@
+import assert from 'node:assert/strict';
 import { all, type KubeObject, type Lab, notReady, type Scenario } from '../../index.js';
 import { expectBroken, expectCure, expectFaults, expectHealthy, expectWorking, runFixes } from './support.js';
 
@@ -14,6 +15,9 @@ async function objectFaults(lab: Lab): Promise<void> {
   ]);
   // All three may be just what their owners want, so they are faults only for whoever asks about them.
   await expectHealthy(a);
+  // The proxy of its own node translates this pod's connections to all but a NodePort.
+  const { notes } = await expectHealthy(a, guarded.id, `--from=${lab.pods.b1.addresses.IPv4}`);
+  assert.match(notes.join('\n'), /on another node/);
 
   await expectBroken([a1, unready.clusterIP(), { reaches: [c1] }]);
   const args = [unready.id, `--kubeconfig=${lab.controlPlane.adminKubeconfig}`];

@@ -26,6 +26,7 @@ export interface Diagnosis {
   readonly status: number | string;
   readonly proxy?: { readonly program: string; readonly pid?: number };
   readonly mode: string;
+  readonly notes: readonly string[];
   readonly checked: { readonly paths: number };
   readonly findings: readonly Finding[];
 }
