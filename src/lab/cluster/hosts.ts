@@ -61,6 +61,7 @@ export class Node extends Host {
       for (const address of both(addresses)) this.otherAddresses[verb === 'add' ? 'add' : 'delete'](address);
     };
     await change('add');
+    await this.awaitAddresses(addresses);
     return () => change('del');
   }
 }

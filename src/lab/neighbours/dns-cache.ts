@@ -34,6 +34,7 @@ export async function startDnsCache(lab: Lab, node: Node, addresses: Dual): Prom
     `link set ${LINK} up`,
     ...inBoth((family) => `addr add ${addresses[family]}/${HOST_PREFIX[family]} dev ${LINK}`),
   );
+  await node.awaitAddresses(addresses);
   const server = lab.serve(node, { ...DNS_CACHE, port: DNS_PORT, addresses: both(addresses) });
   await changeRules('-I');
 

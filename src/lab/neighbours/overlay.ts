@@ -33,6 +33,7 @@ async function addVxlan(node: Node, others: readonly Node[]): Promise<void> {
     ];
   };
   await node.ip(...inBoth(build));
+  await node.awaitAddresses(tunnelAddresses(node));
   const entries = others.flatMap((other) =>
     inBoth((family) => `fdb add ${tunnelMac(other)} dev ${VXLAN_LINKS[family]} dst ${other.addresses[family]}\n`),
   );

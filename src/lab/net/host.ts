@@ -2,9 +2,9 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { type IncomingHttpHeaders, request } from 'node:http';
 import type { Socket as Stream } from 'node:net';
 import { text } from 'node:stream/consumers';
-import { type Family, familyOf, joinHostPort } from '../../base/address.js';
+import { addressBytes, type Family, familyOf, joinHostPort } from '../../base/address.js';
 import { errorCode, FairleadError } from '../../base/errors.js';
-import { stretched } from '../wait.js';
+import { stretched, until } from '../wait.js';
 import { Namespace } from './namespace.js';
 import { Process, type ProcessOptions } from './process.js';
 import { Server, type ServerOptions } from './server.js';
@@ -107,6 +107,12 @@ export class Host implements Client {
       if (errorCode(error) === 'ENOENT') return '';
       throw error;
     }
+  }
+
+  /** Even with duplicate detection off, a new IPv6 address is unusable until a kernel worker has added its local route. */
+  awaitAddresses({ IPv6 }: Dual): Promise<void> {
+    const localRoute = new RegExp(`^${addressBytes(IPv6).toString('hex')} 80 .* 8\\w{7} +\\S+$`, 'm');
+    return until(`${this.name} can use ${IPv6}`, () => localRoute.test(this.procNet('ipv6_route')));
   }
 
   /** Starts a program, which ends with this host at the latest. */
