@@ -1,9 +1,20 @@
 import assert from 'node:assert/strict';
-import { all, KUBE_PROXY, type Lab, type Node, type Scenario, terminating, useOverlay } from '../../index.js';
+import { setTimeout as sleep } from 'node:timers/promises';
+import {
+  all,
+  eventually,
+  KUBE_PROXY,
+  type Lab,
+  type Node,
+  type Scenario,
+  terminating,
+  useOverlay,
+} from '../../index.js';
 import { MATRIX_SERVICES, matrixSpec } from '../../matrix.js';
 import { expectHealthy } from './support.js';
 
 const STOCK = { program: KUBE_PROXY, flags: ['--ipvs-strict-arp=true'] };
+const QUIET_MS = 1000;
 
 function addServices(lab: Lab): Promise<unknown> {
   const { a1, a2, b1, c1 } = lab.pods;
@@ -38,11 +49,21 @@ async function stateOf(node: Node): Promise<string[]> {
   ];
 }
 
+/** kube-proxy may sync once more after a change has taken effect, and each time writes its rules in another order. */
+function stateAtRest(node: Node): Promise<string[]> {
+  return eventually(async () => {
+    const state = await stateOf(node);
+    await sleep(QUIET_MS);
+    assert.deepEqual(await stateOf(node), state, "kube-proxy's rules do not come to rest");
+    return state;
+  });
+}
+
 /** Node a runs Fairlead. Node c runs kube-proxy, and has an endpoint of every Local Service, as its IPVS mode needs. */
 async function findsNoFault(lab: Lab): Promise<void> {
   const { a, c } = lab.nodes;
   await addServices(lab);
-  const before = await stateOf(c);
+  const before = await stateAtRest(c);
   const diagnoses = await all([expectHealthy(a), expectHealthy(c)]);
   assert.deepEqual(
     diagnoses.map(({ proxy, mode }) => `${proxy?.program} ${mode}`),
