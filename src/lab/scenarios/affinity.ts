@@ -7,9 +7,8 @@ import {
   eachPath,
   expectTraffic,
   type Lab,
-  LONG_PATIENCE_MS,
   PATHS,
-  probe,
+  probeEach,
   type Scenario,
   type Target,
   TCP_PATHS,
@@ -24,15 +23,10 @@ function visitors(lab: Lab, count: number): Client[] {
 
 /** The pod that each client's next connection reaches. */
 async function podsOf(clients: readonly Client[], target: Target): Promise<string[]> {
-  const pods: string[] = [];
-  for (let start = 0; start < clients.length; start += AT_ONCE) {
-    const some = clients.slice(start, start + AT_ONCE);
-    for (const outcome of await all(some.map((client) => probe(client, target, { patienceMs: LONG_PATIENCE_MS })))) {
-      assert.equal(outcome.kind, 'answered', `a connection to ${describeTarget(target)} was ${outcome.kind}`);
-      pods.push(whoAnswered(outcome));
-    }
-  }
-  return pods;
+  const outcomes = await probeEach(clients, target, AT_ONCE);
+  for (const { kind } of outcomes)
+    assert.equal(kind, 'answered', `a connection to ${describeTarget(target)} was ${kind}`);
+  return outcomes.map(whoAnswered);
 }
 
 /** The clients come in another order, since round robin would otherwise look like affinity. */

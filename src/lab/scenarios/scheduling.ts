@@ -5,8 +5,8 @@ import {
   eachPath,
   expectTraffic,
   type Lab,
-  LONG_PATIENCE_MS,
   probe,
+  probeEach,
   probeMany,
   type Scenario,
   type Target,
@@ -29,14 +29,7 @@ function fourPods({ pods }: Lab): Backend[] {
 
 /** Who answers a new connection of each client. */
 async function whoAnswers(clients: readonly Client[], target: Target): Promise<string[]> {
-  const names: string[] = [];
-  for (let first = 0; first < clients.length; first += AT_ONCE) {
-    const batch = clients
-      .slice(first, first + AT_ONCE)
-      .map((client) => probe(client, target, { patienceMs: LONG_PATIENCE_MS }));
-    names.push(...(await Promise.all(batch)).map(whoAnswered));
-  }
-  return names;
+  return (await probeEach(clients, target, AT_ONCE)).map(whoAnswered);
 }
 
 function distantClients(lab: Lab, count: number): Client[] {

@@ -5,7 +5,7 @@ import type { Client } from '../net/host.js';
 import { decodeHandshake, encodeHandshake, INIT, INIT_ACK } from '../net/sctp.js';
 import { ANY_ADDRESS, type Answer, parseAnswer } from '../net/server.js';
 import { Socket } from '../net/socket.js';
-import { stretched } from '../wait.js';
+import { all, stretched } from '../wait.js';
 import type { Target } from './paths.js';
 
 export type Outcome =
@@ -143,6 +143,16 @@ export async function probeMany(
   await lastTurn;
   const patient = { patienceMs: LONG_PATIENCE_MS, ...options };
   return Promise.all(Array.from({ length: count }, () => probe(client, target, patient)));
+}
+
+/** One connection from each client, in their order, `atOnce` at a time. */
+export async function probeEach(clients: readonly Client[], target: Target, atOnce: number): Promise<Outcome[]> {
+  const outcomes: Outcome[] = [];
+  for (let first = 0; first < clients.length; first += atOnce) {
+    const batch = clients.slice(first, first + atOnce);
+    outcomes.push(...(await all(batch.map((client) => probe(client, target, { patienceMs: LONG_PATIENCE_MS })))));
+  }
+  return outcomes;
 }
 
 export function describeOutcome(outcome: Outcome): string {
