@@ -1,4 +1,5 @@
 // Starts the running command again inside the guest. The control plane stays on the host, where it runs at full speed.
+// The lab's driver comes along: under emulation it takes only a quarter of the processor time.
 import { copyFileSync, existsSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { ControlPlane, FAIRLEAD, isolated, scratchFolder } from '../../src/conformance/index.js';

@@ -8,14 +8,14 @@ import { INERT } from './options/inert.js';
 import { HOST, IPVS, SYNC } from './options/kernel.js';
 import { ACTIONS, LOGGING, SERVERS, SOURCE } from './options/process.js';
 import { DEPRECATED, RETIRED_FLAGS } from './options/retired.js';
-import { MARKS, TRAFFIC } from './options/traffic.js';
+import { TRAFFIC } from './options/traffic.js';
 
 export const SECTIONS: Readonly<Record<string, Readonly<Record<string, Option>>>> = {
   Running: ACTIONS,
   'Where Services come from': SOURCE,
   Traffic: TRAFFIC,
   'Load balancer and dead nodes': BALANCER,
-  'Mark bits': MARKS,
+
   Syncing: SYNC,
   IPVS,
   'Conntrack and the host': HOST,
@@ -29,7 +29,7 @@ export const OPTIONS = {
   ...SOURCE,
   ...TRAFFIC,
   ...BALANCER,
-  ...MARKS,
+
   ...SYNC,
   ...IPVS,
   ...HOST,

@@ -35,7 +35,7 @@ export const BALANCER = {
     type: duration,
     default: 30_000_000_000n,
     rule: { allowed: 'at least 1s', holds: (value) => value >= 1_000_000_000n },
-    help: 'For how long a node goes on announcing its addresses after its proxy has stopped.',
+    help: 'How long a node keeps announcing after its proxy has stopped.',
   }),
   balancerIgnoresLabel: option({
     flag: 'lb-ignore-exclude-label',

@@ -24,7 +24,7 @@ function minSyncPeriod(mode: ModeName, flagName: FlagName): Option<bigint> {
     field: `${mode}.minSyncPeriod`,
     default: 0n,
     rule: notNegative,
-    help: 'The shortest pause between two writes, at most the sync period. With 0, a change is applied at once.',
+    help: 'The shortest pause between two writes, at most the sync period.',
   };
 }
 
@@ -47,7 +47,7 @@ export const IPVS = {
     field: 'ipvs.scheduler',
     type: text,
     default: '',
-    help: 'The kernel scheduler for Services that name none, such as rr, lc or mh. Unset means rr.',
+    help: 'The kernel scheduler for Services that name none. Unset means rr.',
   }),
   ipvsStrictARP: option({
     ...ipvsOnly,
@@ -55,7 +55,7 @@ export const IPVS = {
     field: 'ipvs.strictARP',
     type: bool,
     default: false,
-    help: 'Set arp_ignore to 1 and arp_announce to 2. Fairlead binds no Service address, so it does not need this.',
+    help: 'Set arp_ignore to 1 and arp_announce to 2. Fairlead does not need this.',
   }),
   ipvsExcludeCIDRs: option({
     ...ipvsOnly,
@@ -64,7 +64,7 @@ export const IPVS = {
     type: texts,
     default: [],
     rule: cidrs,
-    help: 'Virtual servers in these ranges are left alone by clean-ups.',
+    help: 'Clean-ups spare virtual servers in these ranges.',
   }),
   ipvsTcpTimeout: option<bigint>({
     ...ipvsOnly,
@@ -96,7 +96,7 @@ function conntrackTimeout(flag: string, field: string, sysctl: string, byDefault
     field: `conntrack.${field}`,
     default: byDefault,
     keepsZero: true,
-    help: `The value for nf_conntrack_${sysctl}. 0 keeps the kernel's value.`,
+    help: `Sets nf_conntrack_${sysctl}. 0 keeps the kernel's value.`,
   };
 }
 
@@ -117,7 +117,7 @@ export const HOST = {
     default: 131072,
     rule: notNegative,
     keepsZero: true,
-    help: 'The least that nf_conntrack_max is raised to, unless the entries for each CPU are 0.',
+    help: 'The least that nf_conntrack_max is raised to, unless --conntrack-max-per-core is 0.',
   }),
   tcpEstablishedTimeout: conntrackTimeout(
     'tcp-timeout-established',

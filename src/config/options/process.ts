@@ -21,7 +21,7 @@ export const ACTIONS = {
     flag: 'write-config-to',
     type: path,
     default: '',
-    help: 'Check the configuration, write it to this file with every default filled in, and exit.',
+    help: 'Check the configuration, write it with all defaults to this file, and exit.',
   }),
   initOnly: option({
     flag: 'init-only',
@@ -62,33 +62,33 @@ export const SOURCE = {
     flag: 'master',
     type: text,
     default: '',
-    help: "The URL of the API server. It replaces the kubeconfig's.",
+    help: "The API server's URL, in place of the kubeconfig's.",
   }),
   manifests: option({
     flag: 'manifests',
     type: paths,
     default: [],
-    help: 'Follow the objects in this file or folder instead of an API server. May be repeated.',
+    help: 'Follow this file or folder instead of an API server. May be repeated.',
   }),
   contentType: option({
     flag: 'kube-api-content-type',
     field: 'clientConnection.contentType',
     type: text,
     default: 'application/vnd.kubernetes.protobuf',
-    help: 'The encoding to use with the API server: protobuf or application/json.',
+    help: "The API's encoding: protobuf or application/json.",
   }),
   acceptContentTypes: option({
     field: 'clientConnection.acceptContentTypes',
     type: text,
     default: '',
-    help: 'The Accept header to send, if it should differ from the content type.',
+    help: 'The Accept header, if not the content type.',
   }),
   qps: option({
     flag: 'kube-api-qps',
     field: 'clientConnection.qps',
     type: float,
     default: 5,
-    help: 'Requests to the API server each second, on average. Watches do not count.',
+    help: 'API requests a second, on average. Watches do not count.',
   }),
   burst: option<number>({
     flag: 'kube-api-burst',
@@ -96,7 +96,7 @@ export const SOURCE = {
     type: integer,
     default: 10,
     rule: notNegative,
-    help: 'Requests to the API server that may be sent in a burst.',
+    help: 'API requests in one burst.',
   }),
 };
 
@@ -122,7 +122,7 @@ export const SERVERS = {
     field: 'bindAddressHardFail',
     type: bool,
     default: false,
-    help: 'Exit if the health or the metrics port is taken, instead of trying again.',
+    help: 'Exit if the health or metrics port is taken, instead of retrying.',
   }),
   readyFile: option({
     flag: 'ready-file',
@@ -134,7 +134,7 @@ export const SERVERS = {
     flag: 'service-metrics',
     type: bool,
     default: false,
-    help: "Count each Service port's connections in the kernel, and export the counts.",
+    help: "Export each Service port's connection counts.",
   }),
   profiling: option({
     flag: 'profiling',

@@ -2,6 +2,14 @@ import { MODE_NAMES } from '../../model/options.js';
 import { among, cidrsOrWords, ipAddress, markBit, option } from '../option.js';
 import { bool, integer, path, text, texts } from '../values.js';
 
+const masqueradeBit = {
+  type: integer,
+  default: 14,
+  rule: markBit,
+  keepsZero: true,
+  help: 'The packet mark bit that asks for masquerading.',
+};
+
 export const TRAFFIC = {
   mode: option({
     flag: 'proxy-mode',
@@ -30,7 +38,7 @@ export const TRAFFIC = {
     type: text,
     default: '',
     flagWins: true,
-    help: "The name of this machine's Node, if it is not the host name.",
+    help: "The Node's name, if it is not the host name.",
   }),
   bindAddress: option({
     flag: 'bind-address',
@@ -79,14 +87,14 @@ export const TRAFFIC = {
     field: 'detectLocal.bridgeInterface',
     type: text,
     default: '',
-    help: 'The bridge that pods are attached to. For BridgeInterface detection.',
+    help: "The pods' bridge, for BridgeInterface detection.",
   }),
   interfaceNamePrefix: option({
     flag: 'pod-interface-name-prefix',
     field: 'detectLocal.interfaceNamePrefix',
     type: text,
     default: '',
-    help: "How the names of the pods' interfaces begin. For InterfaceNamePrefix detection.",
+    help: "How the pods' interface names begin, for InterfaceNamePrefix detection.",
   }),
   iptablesMasqueradeAll: option({
     flag: 'masquerade-all',
@@ -95,7 +103,7 @@ export const TRAFFIC = {
     default: false,
     modes: ['iptables', 'ipvs'],
     written: 'in-its-modes',
-    help: 'Masquerade every connection to a ClusterIP, whatever its source.',
+    help: 'Masquerade every connection to a ClusterIP.',
   }),
   nftablesMasqueradeAll: option({
     sharedFlag: 'masquerade-all',
@@ -104,25 +112,14 @@ export const TRAFFIC = {
     default: false,
     modes: ['nftables'],
     written: 'in-its-modes',
-    help: 'Masquerade every connection to a ClusterIP, whatever its source.',
+    help: 'Masquerade every connection to a ClusterIP.',
   }),
   forwardingException: option({
     flag: 'forwarding-exception',
     type: bool,
     default: true,
-    help: "Let the connections that Fairlead translated pass a FORWARD policy of DROP, such as Docker's.",
+    help: "Let Service connections pass a FORWARD policy of DROP, such as Docker's.",
   }),
-};
-
-const masqueradeBit = {
-  type: integer,
-  default: 14,
-  rule: markBit,
-  keepsZero: true,
-  help: 'The bit of the packet mark that asks for masquerading.',
-};
-
-export const MARKS = {
   iptablesMasqueradeBit: option({
     ...masqueradeBit,
     flag: 'iptables-masquerade-bit',
