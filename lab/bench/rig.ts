@@ -1,5 +1,6 @@
 // One fresh node with a client pod and two server pods, and a twin with one dnat rule as the yardstick for connect time.
 import { rmSync } from 'node:fs';
+import type { Peer } from '../../src/base/address.js';
 import { plugIn } from '../../src/conformance/cluster/wiring.js';
 import {
   type ControlPlane,
@@ -10,7 +11,7 @@ import {
   type ProxyProgram,
   scratchFolder,
 } from '../../src/conformance/index.js';
-import { type Peer, Socket } from '../../src/kernel/sockets/socket.js';
+import { Socket } from '../../src/kernel/sockets/socket.js';
 import {
   CLUSTER_IP_RANGE,
   NEW_RANGE,

@@ -1,8 +1,8 @@
 // Times what a client sees, with real TCP connections.
 import { setTimeout as sleep } from 'node:timers/promises';
+import type { Peer } from '../../src/base/address.js';
 import { FairleadError } from '../../src/base/errors.js';
 import { stretched } from '../../src/conformance/index.js';
-import type { Peer } from '../../src/kernel/sockets/socket.js';
 import { clusterIP, type Profile, SERVICE_PORT } from './population.js';
 import type { Listener, Pods, Rig } from './rig.js';
 

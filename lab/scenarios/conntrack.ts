@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { existsSync } from 'node:fs';
-import { FAMILIES, type Family } from '../../src/base/address.js';
+import { FAMILIES, type Family, type Peer } from '../../src/base/address.js';
 import {
   all,
   describeTarget,
@@ -16,7 +16,7 @@ import {
   until,
   whoAnswered,
 } from '../../src/conformance/index.js';
-import { type Peer, Socket } from '../../src/kernel/sockets/socket.js';
+import { Socket } from '../../src/kernel/sockets/socket.js';
 
 const TFTP_PORT = 69;
 const READ_REQUEST = Buffer.from('\0\x01file\0octet\0', 'latin1');

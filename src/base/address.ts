@@ -72,6 +72,13 @@ export function readAddress(family: Family, source: Buffer, offset = 0): string 
   return [value >>> 24, (value >>> 16) & 0xff, (value >>> 8) & 0xff, value & 0xff].join('.');
 }
 
+/** One end of a connection. */
+export interface Peer {
+  readonly address: string;
+  /** 0 for a protocol without ports. */
+  readonly port: number;
+}
+
 /** `10.0.0.1:80` or `[fd00::1]:80`. */
 export function joinHostPort(address: string, port: number): string {
   return address.includes(':') ? `[${address}]:${port}` : `${address}:${port}`;

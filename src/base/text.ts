@@ -29,13 +29,6 @@ export function countLines(text: string, start: number, end: number): number {
   return count;
 }
 
-/** Safe as the text or a quoted attribute of HTML and XML. The latter cannot hold control characters at all. */
-export function escapeMarkup(text: string): string {
-  return text
-    .replace(/(?![\n\t])[\p{Cc}\p{Cs}\ufffe\uffff]/gu, '\ufffd')
-    .replace(/[&<>"']/g, (character) => `&#${character.charCodeAt(0)};`);
-}
-
 function decodeUnicode(bytes: Buffer): string {
   const mark = bytes.length >= 2 && bytes.length % 2 === 0 ? bytes.readUInt16LE(0) : 0;
   if (mark === 0xfeff) return bytes.toString('utf16le', 2);

@@ -9,10 +9,11 @@ import {
   parseCidr,
   singleAddressCidr,
 } from '../base/cidr.js';
+import { addressesOf } from '../model/balancer/announcing.js';
 import type { Destination, Match, Sender } from '../model/decide.js';
 import { IPVS_LINK } from '../model/node-rules.js';
 import type { Frontend, ServicePort } from '../model/plan.js';
-import { ASSUMED_UPLINK, addressesOf, type Inspection } from './inspection.js';
+import { ASSUMED_UPLINK, type Inspection } from './inspection.js';
 import type { NetworkLink } from './read/network.js';
 import { cached } from './read/programs.js';
 import { endpointsOf, nodePortAddresses } from './target.js';

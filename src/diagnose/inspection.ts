@@ -1,11 +1,13 @@
 // What every command starts from: the cluster's objects, one node's plan and, on that node, its kernel.
-import { canonicalAddress, FAMILIES, type Family } from '../base/address.js';
+
+import { FAMILIES, type Family } from '../base/address.js';
 import { cidrsOfFamily, parseCidr } from '../base/cidr.js';
 import { describeError, errorCode, FairleadError } from '../base/errors.js';
 import { didYouMean } from '../config/errors.js';
 import { configure } from '../config/load.js';
 import type { Settings } from '../config/settings.js';
 import { readHost } from '../kernel/host.js';
+import { addressesOf } from '../model/balancer/announcing.js';
 import type { Node, Service } from '../model/objects.js';
 import type { Host, ModeName, PlanOptions } from '../model/options.js';
 import { ANY_LOCAL, type FamilyPlan } from '../model/plan.js';
@@ -154,8 +156,6 @@ async function gather(
   if (isThisHost(ownName) || isNamed || first === undefined || known.includes(ownName)) return forNode(ownName);
   return forNode(first, [`this host is not a node, so ${first} stands in: choose another with --node`]);
 }
-
-export const addressesOf = (node: Node): string[] => node.addresses.flatMap((text) => canonicalAddress(text) ?? []);
 
 /** The link that stands for another node's network, of which only the addresses are known. */
 export const ASSUMED_UPLINK = 'uplink';

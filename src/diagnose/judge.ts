@@ -1,5 +1,5 @@
 // Compares the way that the kernel would take a connection with the way that the plan asks for.
-import type { Peer } from '../kernel/conntrack/flows.js';
+import type { Peer } from '../base/address.js';
 import type { FrontendDecision } from '../model/decide.js';
 import type { Endpoint } from '../model/plan.js';
 import type { Ownership } from './ownership.js';

@@ -1,7 +1,6 @@
 // What the user asks about: a Service, perhaps one port of it, or an address and port.
-import { canonicalAddress, FAMILIES, type Family, familyOf, joinHostPort } from '../base/address.js';
+import { canonicalAddress, FAMILIES, type Family, familyOf, joinHostPort, type Peer } from '../base/address.js';
 import { ConfigError, closest } from '../config/errors.js';
-import type { Peer } from '../kernel/conntrack/flows.js';
 import {
   atPort,
   type Decision,
@@ -23,8 +22,7 @@ import {
   type ServicePort,
 } from '../model/plan.js';
 import { isRange, lastOf, parsePortRanges, type Span, spanContains } from '../model/port-ranges.js';
-import type { Inspection } from './inspection.js';
-import { NotFoundError } from './inspection.js';
+import { type Inspection, NotFoundError } from './inspection.js';
 
 export interface ServiceTarget {
   readonly key: string;

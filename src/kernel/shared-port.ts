@@ -1,4 +1,5 @@
 // A TCP port that the next proxy can open before this one has closed it. Node 20 cannot set SO_REUSEPORT.
+
 import { closeSync } from 'node:fs';
 import { getSystemErrorMap } from 'node:util';
 import koffi from 'koffi';
@@ -6,9 +7,9 @@ import { addressBytes, familyOf, joinHostPort } from '../base/address.js';
 import { FairleadError } from '../base/errors.js';
 import type { PortAddress } from '../base/http.js';
 import { ADDRESS_FAMILY } from './netlink/framing.js';
+import { bind, libc, NONBLOCK_CLOEXEC, SOL_SOCKET, setsockopt, socket } from './sockets/libc.js';
 
-const SOCK_STREAM_NONBLOCK_CLOEXEC = 0x1 | 0x800 | 0x80000;
-const SOL_SOCKET = 1;
+const SOCK_STREAM = 1;
 const SO_REUSEADDR = 2;
 const SO_REUSEPORT = 15;
 const SO_ATTACH_REUSEPORT_CBPF = 51;
@@ -17,10 +18,6 @@ const IPV6_V6ONLY = 26;
 const BPF_RETURN = 6;
 const BACKLOG = 4096;
 
-const libc = koffi.load(null);
-const socket = libc.func('int socket(int, int, int)');
-const setsockopt = libc.func('int setsockopt(int, int, int, void *, unsigned int)');
-const bind = libc.func('int bind(int, void *, unsigned int)');
 const listen = libc.func('int listen(int, int)');
 
 /** `return 1`: of two listeners, the second gets every new connection, so the first closes with none in its queue. */
@@ -35,7 +32,7 @@ export function openSharedPort({ host, port, ipv6Only = false }: PortAddress): n
   address.writeUInt16BE(port, 2);
   addressBytes(host).copy(address, family === 'IPv4' ? 4 : 8);
   const program = new BigUint64Array([1n, koffi.address(PREFER_SECOND)]);
-  const fd: number = socket(ADDRESS_FAMILY[family], SOCK_STREAM_NONBLOCK_CLOEXEC, 0);
+  const fd: number = socket(ADDRESS_FAMILY[family], SOCK_STREAM | NONBLOCK_CLOEXEC, 0);
   const set = (level: number, option: number, value: ArrayBufferView): boolean =>
     setsockopt(fd, level, option, value, value.byteLength) === 0;
   const isOpen =

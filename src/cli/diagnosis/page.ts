@@ -1,5 +1,5 @@
 // A report of doctor's as one page that loads nothing and runs nothing.
-import { escapeMarkup as text } from '../../base/text.js';
+import { htmlPage, escapeMarkup as text } from '../../base/markup.js';
 import { type ClusterReport, nodesPhrase } from '../../diagnose/cluster/survey.js';
 import { exitStatusOf } from '../../diagnose/doctor/doctor.js';
 import type { ProbeReport } from '../../diagnose/doctor/probing.js';
@@ -131,24 +131,12 @@ export function doctorPage(report: ClusterReport): string {
     ...report.unchecked.map((each) => `Not checked: ${each}.`),
     ...untried.map((each) => `Not tried: ${each}.`),
   ];
-  return `<!doctype html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>Fairlead doctor: ${text(scopeOf(report))}</title>
-<style>${STYLE}</style>
-</head>
-<body>
-<h1>${text(scopeOf(report))}</h1>
+  const body = `<h1>${text(scopeOf(report))}</h1>
 <p class="soft">Examined by Fairlead's doctor at ${text(report.startedAt)}, through ${text(report.source)}</p>
 <p class="verdict ${['good', 'fault', 'unknown'][exitStatusOf(report)]}">${text(verdictOf(report))}</p>
 ${gaps.map((each) => `<p class="soft">${text(each)}</p>`).join('\n')}
 ${matrix(report.matrix)}
 ${report.findings.length > 0 ? `<h2>Causes</h2>\n${report.findings.map(cause).join('\n')}` : ''}
-${paths(report)}
-</body>
-</html>
-`;
+${paths(report)}`;
+  return htmlPage({ title: `Fairlead doctor: ${scopeOf(report)}`, style: STYLE, body });
 }

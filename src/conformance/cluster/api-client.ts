@@ -1,10 +1,9 @@
 import { once } from 'node:events';
-import { type ClientHttp2Session, connect } from 'node:http2';
+import { type ClientHttp2Session, connect, constants } from 'node:http2';
 import { text } from 'node:stream/consumers';
 import { connect as connectTls } from 'node:tls';
-import { joinHostPort } from '../../base/address.js';
-import { describeError, FairleadError } from '../../base/errors.js';
-import type { Peer } from '../../kernel/sockets/socket.js';
+import { joinHostPort, type Peer } from '../../base/address.js';
+import { errorCode, FairleadError } from '../../base/errors.js';
 import type { Host } from '../net/host.js';
 import type { KubeObject } from './backing.js';
 
@@ -39,7 +38,7 @@ export class AdminClient {
       return await this.#send(method, path, body, type);
     } catch (error) {
       // The server was closing an idle connection, and has not acted on the request.
-      if (!describeError(error).includes('NGHTTP2_REFUSED_STREAM')) throw error;
+      if (errorCode(error) !== 'STREAM_REFUSED') throw error;
       this.#session?.close();
       return this.#send(method, path, body, type);
     }
@@ -54,7 +53,10 @@ export class AdminClient {
     const headers = { ':method': method, ':path': path, authorization, 'content-type': type };
     const stream = this.#connected().request(headers, { endStream: body === undefined });
     if (body !== undefined) stream.end(JSON.stringify(body));
-    const [[response], answer] = await Promise.all([once(stream, 'response'), text(stream)]);
+    const [[response], answer] = await Promise.all([once(stream, 'response'), text(stream)]).catch((cause) => {
+      if (stream.rstCode !== constants.NGHTTP2_REFUSED_STREAM) throw cause;
+      throw new FairleadError('STREAM_REFUSED', `${method} ${path} was refused`, { cause });
+    });
     const decoded = response['content-type'] === 'application/json' ? JSON.parse(answer) : answer;
     const status = Number(response[':status']);
     if (status < 300) return decoded;

@@ -1,6 +1,6 @@
 // One page that needs no script and loads nothing.
 
-import { escapeMarkup } from '../../base/text.js';
+import { escapeMarkup, htmlPage } from '../../base/markup.js';
 import { MATRIX_CLIENTS, MATRIX_SERVICES, type MatrixCell, type MatrixRow, type MatrixService } from '../matrix.js';
 import type { ScenarioResult } from '../suite/runner.js';
 import { count, linesOf, type Report, resultsOf, STATUS_SIGNS, score, TIERS } from './report.js';
@@ -113,24 +113,12 @@ function scenarios(report: Report, { tier, heading }: (typeof TIERS)[number]): s
 }
 
 export function htmlReport(report: Report): string {
-  const name = escapeMarkup(report.version || report.proxy);
-  return `<!doctype html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>Service proxy conformance: ${name}</title>
-<style>${STYLE}</style>
-</head>
-<body>
-<h1>Service proxy conformance: ${name}</h1>
+  const title = `Service proxy conformance: ${report.version || report.proxy}`;
+  const body = `<h1>${escapeMarkup(title)}</h1>
 <p><code>${escapeMarkup(report.proxy)}</code> on Linux ${escapeMarkup(report.kernel)}, ${escapeMarkup(report.startedAt)}</p>
 ${report.filtered ? `<p><strong>${escapeMarkup(report.filtered)}</strong></p>` : ''}
 ${summary(report)}
 ${report.targets.map((target) => matrix(report, target)).join('\n')}
-${TIERS.map((tier) => scenarios(report, tier)).join('\n')}
-</body>
-</html>
-`;
+${TIERS.map((tier) => scenarios(report, tier)).join('\n')}`;
+  return htmlPage({ title, style: STYLE, body });
 }

@@ -1,4 +1,4 @@
-import { escapeMarkup } from '../../base/text.js';
+import { escapeMarkup } from '../../base/markup.js';
 import type { ScenarioResult } from '../suite/runner.js';
 import { count, type Report, resultsOf, TIERS } from './report.js';
 

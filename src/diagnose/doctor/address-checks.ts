@@ -1,7 +1,6 @@
 // Whether an address that clients dial is served at all: by some machine on the subnet, or by this node's NodePorts.
-import { familyOf } from '../../base/address.js';
+import { familyOf, type Peer } from '../../base/address.js';
 import { formatCidr, singleAddressCidr } from '../../base/cidr.js';
-import type { Peer } from '../../kernel/conntrack/flows.js';
 import type { Match } from '../../model/decide.js';
 import { NO_ENDPOINTS } from '../../model/policies.js';
 import { balancedAddresses } from '../balancer.js';

@@ -1,10 +1,10 @@
 // Tells a NetworkPolicy that does what its author meant from a fault.
 import { canonicalAddress } from '../../base/address.js';
 import { cidrContains, parseCidr } from '../../base/cidr.js';
+import { addressesOf } from '../../model/balancer/announcing.js';
 import { type LabelSelector, type Labels, selects } from '../../model/selectors.js';
 import { ApiError, type ClusterSnapshot } from '../../source/open.js';
 import { type Finding, listSome, NO_FIX, type StoppedConnection } from '../findings/finding.js';
-import { addressesOf } from '../inspection.js';
 import { apiPath, getObject } from '../read/pods.js';
 import { cached } from '../read/programs.js';
 

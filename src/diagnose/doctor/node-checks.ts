@@ -1,9 +1,9 @@
 // Checks of the node that follow no single packet.
-import { FAMILIES } from '../../base/address.js';
+import { FAMILIES, type Peer } from '../../base/address.js';
 import { cidrContains } from '../../base/cidr.js';
-import type { Peer } from '../../kernel/conntrack/flows.js';
 import { listFlows } from '../../kernel/conntrack/flows.js';
 import { readSysctl } from '../../kernel/sysctl.js';
+import { addressesOf } from '../../model/balancer/announcing.js';
 import { atPort, type Match } from '../../model/decide.js';
 import { IPVS_LINK } from '../../model/node-rules.js';
 import { PROTOCOL_NUMBERS } from '../../model/objects.js';
@@ -19,7 +19,7 @@ import {
   sysctlName,
 } from '../findings/finding.js';
 import { forwardingOff } from '../findings/host-causes.js';
-import { addressesOf, type NodeInspection } from '../inspection.js';
+import type { NodeInspection } from '../inspection.js';
 import { cached } from '../read/programs.js';
 import { formatPeer, samePeer } from '../walk/packet.js';
 

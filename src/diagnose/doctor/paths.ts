@@ -9,7 +9,7 @@ import { endpointsOf } from '../target.js';
 import type { Limits } from '../walk/choices.js';
 import type { Journey } from '../walk/journey.js';
 
-export const LIMITS: Limits = { pickWidth: 32, walks: 128 };
+export const WALK_LIMITS: Limits = { pickWidth: 32, walks: 128 };
 /** A node with more frontends than this has each kind of path followed, and not each frontend. */
 const ENOUGH_FRONTENDS = 150;
 /** Beside one of each kind, the sample takes up to this many for each of its other reasons. */
@@ -44,7 +44,7 @@ export async function surveyPaths(
     for (const client of clients) {
       // Any other client that dials a loopback address reaches its own host.
       if (isLoopback(match.frontend.address) && client?.kind !== 'node') continue;
-      const examination = client && (await examiner.examine(match, client, LIMITS));
+      const examination = client && (await examiner.examine(match, client, WALK_LIMITS));
       if (!examination) continue;
       followed.push({ match, client, journeys: examination.journeys });
       symptoms.push(...examination.symptoms);

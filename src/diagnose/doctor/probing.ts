@@ -7,14 +7,14 @@ import type { Examiner, Symptom } from '../examine.js';
 import { brokenTraffic, type Cause, counted, type Finding } from '../findings/finding.js';
 import { chooseProbes, type Probe, type ProbeChoice } from '../probe/choose.js';
 import { type Home, homeOf } from '../probe/pod-causes.js';
-import { isAnswered, type Outcome, type Prober } from '../probe/prober.js';
-import { type Failure, Trail } from '../probe/trail.js';
+import { isAnswered, type ProbeOutcome, type Prober } from '../probe/prober.js';
+import { type FailedProbe, Trail } from '../probe/trail.js';
 import { cached } from '../read/programs.js';
 import { placeOf, RuleTexts } from '../read/rule-text.js';
 import { endpointsOf } from '../target.js';
 import { describeCourse, type TracedPacket } from '../trace/hops.js';
 import { formatPeer, samePeer } from '../walk/packet.js';
-import { LIMITS, type PathSurvey } from './paths.js';
+import { type PathSurvey, WALK_LIMITS } from './paths.js';
 
 export interface ProbeReport {
   readonly service: string;
@@ -42,15 +42,15 @@ export interface Probing {
   readonly unchecked: readonly string[];
 }
 
-type Sent = Probe & Outcome;
+type Sent = Probe & ProbeOutcome;
 
 /** Beyond these, failures are counted and not followed. */
 const MOST_TRAILS = 16;
 /** These leave a packet on its way, so a trace cannot refute them. */
 const MISDIRECTIONS = ['taken', 'skipped', 'out-of-date', 'bypass', 'switched', 'hairpin-off'];
 
-const sentTo = ({ exchange }: Outcome) => exchange?.request.last.destination;
-const hasGone = ({ exchange }: Outcome): boolean =>
+const sentTo = ({ exchange }: ProbeOutcome) => exchange?.request.last.destination;
+const hasGone = ({ exchange }: ProbeOutcome): boolean =>
   /^(postrouting|input)-last$/.test(exchange?.request.events.at(-1)?.chain ?? '');
 
 function hasPassed(sent: Sent): boolean {
@@ -100,7 +100,7 @@ export async function probeServices(
   const [texts, { kernel }] = [new RuleTexts(), examiner.inspection];
   const homes = new Map<string, Home>();
   const reports: ProbeReport[] = [];
-  const failures: Failure[] = [];
+  const failures: FailedProbe[] = [];
   for (const each of sent) {
     const { aim, match, client, destination, result, isInjected, exchange } = each;
     const courses = passed.has(each) ? [] : [exchange?.request, exchange?.reply];
@@ -153,7 +153,7 @@ const isOf = ({ match, client }: Symptom, probe: Probe): boolean =>
   probe.aim === 'frontend' && probe.match === match && probe.client === client;
 
 /** Whether what the rules say is what happened to the packet. */
-function fits({ problem, doubt }: Symptom, { fate }: Failure): boolean {
+function fits({ problem, doubt }: Symptom, { fate }: FailedProbe): boolean {
   if (MISDIRECTIONS.includes(problem.kind)) return !doubt || problem.kind === 'taken' || fate?.kind === 'left';
   if (fate?.kind === 'left' || fate?.kind === 'arrived') return false;
   if (fate?.kind === 'dropped' || fate?.kind === 'rejected')
@@ -166,11 +166,11 @@ function fits({ problem, doubt }: Symptom, { fate }: Failure): boolean {
     : problem.rule.backend === 'iptables-legacy' && (fate?.kind === 'vanished' ? hook === fate.hook : !doubt);
 }
 
-async function explainAll(examiner: Examiner, trail: Trail, survey: PathSurvey, failures: readonly Failure[]) {
+async function explainAll(examiner: Examiner, trail: Trail, survey: PathSurvey, failures: readonly FailedProbe[]) {
   const confirmed: Symptom[] = [];
   const trails = new Map<string, Promise<Cause>>();
   const downLinks = new Map<string, Promise<Cause | undefined>>();
-  const followed: { failure: Failure; cause: Promise<Cause> }[] = [];
+  const followed: { failure: FailedProbe; cause: Promise<Cause> }[] = [];
   let unfollowed = 0;
   for (const failure of failures) {
     const { aim, match, client, destination, fate, result } = failure;
@@ -180,7 +180,7 @@ async function explainAll(examiner: Examiner, trail: Trail, survey: PathSurvey, 
       ? []
       : aim === 'frontend'
         ? survey.symptoms.filter((each) => isOf(each, failure))
-        : await examiner.examineDirect(match, client, destination, LIMITS);
+        : await examiner.examineDirect(match, client, destination, WALK_LIMITS);
     const fitting = own.filter((symptom) => fits(symptom, failure));
     const certain = fitting.filter(({ doubt }) => !doubt);
     if (aim !== 'pod')
@@ -195,7 +195,7 @@ async function explainAll(examiner: Examiner, trail: Trail, survey: PathSurvey, 
       });
   }
   const causes = await Promise.all(followed.map(({ cause }) => cause));
-  const groups = new Map<string, { cause: Cause; failure: Failure }[]>();
+  const groups = new Map<string, { cause: Cause; failure: FailedProbe }[]>();
   for (const [index, { failure }] of followed.entries()) {
     const cause = causes[index] as Cause;
     cached(groups, `${cause.code} ${cause.summary}`, () => []).push({ cause, failure });

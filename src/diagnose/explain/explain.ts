@@ -1,5 +1,6 @@
 // Says where connections to a Service or an address go, and why.
 import { canonicalAddress } from '../../base/address.js';
+import { addressesOf } from '../../model/balancer/announcing.js';
 import type { Destination, Match } from '../../model/decide.js';
 import { whySkipped } from '../../model/intent.js';
 import type { Protocol, Service } from '../../model/objects.js';
@@ -8,7 +9,7 @@ import { asApplied, whyBehind } from '../applied.js';
 import { type BalancedAddress, balancedAddresses, whyPending } from '../balancer.js';
 import { Clients, destinationOf } from '../clients.js';
 import { Examiner } from '../examine.js';
-import { addressesOf, type Heading, headingOf, type Inspection, NotFoundError, onThisNode } from '../inspection.js';
+import { type Heading, headingOf, type Inspection, NotFoundError, onThisNode } from '../inspection.js';
 import { type ClientSpec, type ClientText, clientFrom, resolveOrigin } from '../origin.js';
 import { type AskedAbout, decisionAt, decisionFor, findService, matchesFor } from '../target.js';
 import { formatPeer } from '../walk/packet.js';

@@ -1,6 +1,5 @@
 // Commands that let Service traffic past one rule, and nothing else.
-import { familyOf } from '../../base/address.js';
-import type { Peer } from '../../kernel/conntrack/flows.js';
+import { familyOf, type Peer } from '../../base/address.js';
 import { FLOW_LABEL, isProxyChain } from '../../kernel/names.js';
 import type { Examiner, Symptom } from '../examine.js';
 import { rulesOf, wordsOf } from '../read/iptables.js';

@@ -1,16 +1,16 @@
 // Which real connections doctor tries.
 import { familyOf } from '../../base/address.js';
+import { addressesOf } from '../../model/balancer/announcing.js';
 import type { Destination, Match } from '../../model/decide.js';
 import type { Protocol } from '../../model/objects.js';
 import type { Endpoint } from '../../model/plan.js';
 import { type Client, destinationOf } from '../clients.js';
 import type { Examiner } from '../examine.js';
-import { addressesOf } from '../inspection.js';
 import { decisionAt, endpointsOf } from '../target.js';
 import { formatPeer } from '../walk/packet.js';
-import type { Attempt } from './prober.js';
+import type { ProbeAttempt } from './prober.js';
 
-export interface Probe extends Attempt {
+export interface Probe extends ProbeAttempt {
   readonly match: Match;
   /** `pod` is a TCP handshake with an endpoint whose own protocol is not probed. A refusal then shows that it is there. */
   readonly aim: 'frontend' | 'endpoint' | 'pod' | 'health-port' | 'other-node';

@@ -1,18 +1,17 @@
 // What is wrong inside a pod of this node.
-import { canonicalAddress, familyOf } from '../../base/address.js';
+import { canonicalAddress, familyOf, type Peer } from '../../base/address.js';
 import { formatTable } from '../../kernel/nftables/protocol.js';
 import { IFF_LOWER_UP } from '../../kernel/routes/links.js';
-import type { Peer } from '../../kernel/sockets/socket.js';
+import { addressesOf } from '../../model/balancer/announcing.js';
 import { ANY_LOCAL } from '../../model/plan.js';
 import type { Examiner } from '../examine.js';
 import { type Cause, commandLine, listSome } from '../findings/finding.js';
-import { addressesOf } from '../inspection.js';
 import { Network, type NetworkLink } from '../read/network.js';
 import type { Course } from '../trace/events.js';
 import { formatPeer } from '../walk/packet.js';
 import type { Probe } from './choose.js';
 import { listeningSockets } from './pods.js';
-import type { Outcome, Prober } from './prober.js';
+import type { ProbeOutcome, Prober } from './prober.js';
 
 export const TIMES_OUT = 'Connections time out.';
 
@@ -106,7 +105,7 @@ export async function nothingListens(
 export async function lookInside(
   prober: Prober,
   home: Home,
-  failure: Probe & Outcome,
+  failure: Probe & ProbeOutcome,
   waitMs: number,
 ): Promise<Cause | undefined> {
   const namespace = home.isOwnPod ? await prober.pods.find(home.address) : undefined;

@@ -1,12 +1,11 @@
 // The network namespaces of this node's pods, as far as this process may see and enter them.
 import { existsSync, readdirSync, readFileSync, statSync } from 'node:fs';
-import { readAddress } from '../../base/address.js';
+import { type Peer, readAddress } from '../../base/address.js';
 import { errorCode } from '../../base/errors.js';
 import { NETLINK_ROUTE } from '../../kernel/netlink/framing.js';
 import { NetlinkSocket } from '../../kernel/netlink/socket.js';
 import { listAddresses } from '../../kernel/routes/addresses.js';
 import { Namespace } from '../../kernel/sockets/namespace.js';
-import type { Peer } from '../../kernel/sockets/socket.js';
 import { listProcesses } from '../read/proxy-process.js';
 
 /** Where runtimes and `ip netns` keep those that have no process. */

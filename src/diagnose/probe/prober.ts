@@ -8,7 +8,7 @@ import { familyOf } from '../../base/address.js';
 import { describeError, errorCode } from '../../base/errors.js';
 import { NETLINK_ROUTE } from '../../kernel/netlink/framing.js';
 import { withSocket } from '../../kernel/netlink/socket.js';
-import { describeTrafficControl, Injector } from '../../kernel/routes/traffic-control.js';
+import { Injector, readTrafficControl } from '../../kernel/routes/traffic-control.js';
 import type { Namespace } from '../../kernel/sockets/namespace.js';
 import { HandshakeTap } from '../../kernel/sockets/raw.js';
 import { decodeHandshake, INIT_ACK } from '../../kernel/sockets/sctp.js';
@@ -19,17 +19,17 @@ import type { Client } from '../clients.js';
 import type { Network } from '../read/network.js';
 import { cached } from '../read/programs.js';
 import { decodeHeaders, flowKey, type TracedExchange } from '../trace/events.js';
-import { probeRules, Tracer } from '../trace/table.js';
+import { probeTraceRules, Tracer } from '../trace/table.js';
 import { type Peers, reversed } from '../walk/packet.js';
 import { DATAGRAM, firstFrame, sctpInit } from './frames.js';
 import { PodNamespaces } from './pods.js';
 
-export interface Attempt {
+export interface ProbeAttempt {
   readonly client: Client;
   readonly destination: Destination;
 }
 
-export interface Outcome {
+export interface ProbeOutcome {
   /** `connected`, `answered`, `refused`, `no answer`, `interrupted`, or the name of an error such as ENETUNREACH. */
   readonly result: string;
   readonly isInjected: boolean;
@@ -49,7 +49,7 @@ const LOOK_EVERY_MS = 10;
 const RESEND_AFTER_MS = 1000;
 const STRANGER_MAC = '02:fa:17:00:00:01';
 
-interface Flight extends Attempt {
+interface Flight extends ProbeAttempt {
   readonly peers: Peers;
   readonly socket?: Socket;
   /** Its answer counts only once a link has sent it. The cluster's own hosts just reset it. */
@@ -57,7 +57,7 @@ interface Flight extends Attempt {
   result?: string;
 }
 
-export const isAnswered = ({ result }: Pick<Outcome, 'result'>): boolean =>
+export const isAnswered = ({ result }: Pick<ProbeOutcome, 'result'>): boolean =>
   result === 'connected' || result === 'answered';
 
 export class Prober {
@@ -80,7 +80,11 @@ export class Prober {
   }
 
   /** Undefined for an attempt that cannot be made. With `inside`, the trace is that namespace's. */
-  async send(attempts: readonly Attempt[], waitMs: number, inside?: Namespace): Promise<(Outcome | undefined)[]> {
+  async send(
+    attempts: readonly ProbeAttempt[],
+    waitMs: number,
+    inside?: Namespace,
+  ): Promise<(ProbeOutcome | undefined)[]> {
     const all: (Flight | undefined)[] = [];
     const closers: (() => unknown)[] = [() => all.map((flight) => flight?.socket?.close())];
     try {
@@ -88,7 +92,7 @@ export class Prober {
       const flights = all.filter((flight) => flight !== undefined);
       const injected = flights.filter(({ socket, result }) => !socket && !result);
       const families = [...new Set(flights.map(({ destination }) => familyOf(destination.address)))];
-      const rules = probeRules(
+      const rules = probeTraceRules(
         flights.map(({ peers, destination, socket, mustLeave }) => ({
           ...peers,
           protocol: destination.protocol,
@@ -107,7 +111,7 @@ export class Prober {
       const exchangeOf = ({ destination, peers }: Flight, tracer = tracers[0]) =>
         tracer?.collector.find(PROTOCOL_NUMBERS[destination.protocol], peers);
 
-      const seenOn: Outcome['seenOn'] = (peers, direction) =>
+      const seenOn: ProbeOutcome['seenOn'] = (peers, direction) =>
         sightings.get(`${direction} ${flowKey(PROTOCOL_NUMBERS.TCP, peers)}`) ?? [];
       const isHeldBack = ({ mustLeave, peers }: Flight) => mustLeave && seenOn(reversed(peers), 'out').length === 0;
 
@@ -167,7 +171,7 @@ export class Prober {
     await (await this.#injector)?.close();
   }
 
-  async #prepare(attempt: Attempt): Promise<Flight | undefined> {
+  async #prepare(attempt: ProbeAttempt): Promise<Flight | undefined> {
     const { client, destination } = attempt;
     const isPod = client.kind === 'pod' || client.kind === 'itself';
     const namespace = isPod ? await this.pods.find(client.address) : undefined;
@@ -199,8 +203,8 @@ export class Prober {
 
   #hasEgressFilter(linkIndex: number): Promise<boolean> {
     return cached(this.#egressFilters, linkIndex, async () => {
-      const controls = await withSocket(NETLINK_ROUTE, (socket) => describeTrafficControl(socket, linkIndex, 'egress'));
-      return controls.some((each) => each.startsWith('egress filter'));
+      const { filters } = await withSocket(NETLINK_ROUTE, (socket) => readTrafficControl(socket, linkIndex, 'egress'));
+      return filters.length > 0;
     });
   }
 

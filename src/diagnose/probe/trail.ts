@@ -1,17 +1,16 @@
 // Follows a probe that failed to the last place where it was seen, and says what is there.
-import { familyOf } from '../../base/address.js';
+import { familyOf, type Peer } from '../../base/address.js';
 import { cidrContains, formatCidr, parseCidr } from '../../base/cidr.js';
 import { NETLINK_ROUTE } from '../../kernel/netlink/framing.js';
 import { withSocket } from '../../kernel/netlink/socket.js';
 import { listNeighbours } from '../../kernel/routes/addresses.js';
 import { IFF_LOWER_UP, IFF_UP } from '../../kernel/routes/links.js';
-import { type Direction, describeTrafficControl } from '../../kernel/routes/traffic-control.js';
-import type { Peer } from '../../kernel/sockets/socket.js';
+import { type Direction, readTrafficControl } from '../../kernel/routes/traffic-control.js';
+import { addressesOf } from '../../model/balancer/announcing.js';
 import type { Examiner } from '../examine.js';
 import { type Cause, commandLine, type Fix, type StoppedConnection } from '../findings/finding.js';
 import { blockSummary, stopperOf } from '../findings/rule-causes.js';
 import { admitByHeader } from '../findings/rule-fixes.js';
-import { addressesOf } from '../inspection.js';
 import type { NetworkLink } from '../read/network.js';
 import { RuleTexts } from '../read/rule-text.js';
 import type { Course } from '../trace/events.js';
@@ -20,9 +19,9 @@ import { formatPeer, type Peers, reversed } from '../walk/packet.js';
 import type { Probe } from './choose.js';
 import { whoAnswers } from './discovery.js';
 import { type Home, homeOf, lookInside, nothingListens, peerLinkOf, TIMES_OUT } from './pod-causes.js';
-import type { Outcome, Prober } from './prober.js';
+import type { ProbeOutcome, Prober } from './prober.js';
 
-export interface Failure extends Probe, Outcome {
+export interface FailedProbe extends Probe, ProbeOutcome {
   /** Of the answer if there was one, or else of the request. */
   readonly fate?: Fate;
 }
@@ -75,14 +74,14 @@ export class Trail {
     };
   }
 
-  async follow(failure: Failure): Promise<Cause> {
+  async follow(failure: FailedProbe): Promise<Cause> {
     const cause = await this.#explain(failure);
     const { client, destination, result } = failure;
     const attempt = `${client.label} (${client.address}) dialled ${formatPeer(destination)}/${destination.protocol}: ${result}`;
     return { ...cause, evidence: [...cause.evidence, attempt] };
   }
 
-  async #explain(failure: Failure): Promise<Cause> {
+  async #explain(failure: FailedProbe): Promise<Cause> {
     const { exchange, fate, client, destination, result } = failure;
     const inside = (home: Home): Promise<Cause | undefined> => lookInside(this.#prober, home, failure, this.#waitMs);
     if (!exchange || !fate) {
@@ -125,7 +124,7 @@ export class Trail {
     );
   }
 
-  async #stoppedByRule(failure: Failure, course: Course, verdict: 'dropped' | 'rejected'): Promise<Cause> {
+  async #stoppedByRule(failure: FailedProbe, course: Course, verdict: 'dropped' | 'rejected'): Promise<Cause> {
     const { rule } = await identify(course.events.at(-1) as Course['events'][number], this.#examiner.inspection.kernel);
     const end = course === failure.exchange?.request ? 'destination' : 'source';
     const evidence = [await this.#texts.describe(rule)];
@@ -146,7 +145,7 @@ export class Trail {
   }
 
   /** A link has seen the packet, and netfilter has not. */
-  async #lostArriving(failure: Failure, peers: Peers): Promise<Cause | undefined> {
+  async #lostArriving(failure: FailedProbe, peers: Peers): Promise<Cause | undefined> {
     const link = this.#network.linkAt(failure.seenOn(peers, 'in')[0]);
     return (
       link &&
@@ -159,7 +158,7 @@ export class Trail {
   }
 
   /** Netfilter has passed the packet to a link. Undefined if it went out to the right neighbour. */
-  async #lostLeaving(failure: Failure, peers: Peers, link: NetworkLink): Promise<Cause | undefined> {
+  async #lostLeaving(failure: FailedProbe, peers: Peers, link: NetworkLink): Promise<Cause | undefined> {
     const network = this.#network;
     const { address } = peers.destination;
     const hop = (await network.route({ destination: address }))?.gateway ?? address;
@@ -181,7 +180,7 @@ export class Trail {
       };
     }
     const neverLeft = `a packet for ${formatPeer(peers.destination)} passed the postrouting hook, and never left ${exit.name}`;
-    if (!hasLeft && (cached || !link.mac || (await this.#controlsOn(exit, 'egress')).length > 0))
+    if (!hasLeft && (cached || !link.mac || (await this.#controlsOn(exit, 'egress')).evidence.length > 0))
       return this.#linkDrop(exit, 'egress', neverLeft);
     const answers = isTunnel ? undefined : (await whoAnswers(network, link, [hop], this.#waitMs))?.get(hop);
     if (!answers || (cached ? answers.has(cached) : answers.size > 0)) return undefined;
@@ -201,7 +200,7 @@ export class Trail {
       summary: `${node ? `Node ${node.name}` : `The next hop ${hop}`} does not answer on ${link.name}`,
       evidence: [
         `the route to ${address} leads to ${hop}, for which nobody answers ${familyOf(hop) === 'IPv4' ? 'ARP' : 'NDP'}`,
-        ...(await this.#controlsOn(link, 'ingress')),
+        ...(await this.#controlsOn(link, 'ingress')).evidence,
       ],
       breaks: TIMES_OUT,
       fix: node
@@ -210,26 +209,36 @@ export class Trail {
     };
   }
 
-  async #controlsOn(link: NetworkLink, direction: Direction): Promise<string[]> {
+  async #controlsOn(link: NetworkLink, direction: Direction): Promise<{ evidence: string[]; hasFilter: boolean }> {
     const { baseChains } = this.#examiner.inspection.kernel;
     const isHooked = ({ family, links }: (typeof baseChains)[number]): boolean =>
       family === 'bridge' ? link.master !== undefined : links?.includes(link.name) === true;
-    const controls = await withSocket(NETLINK_ROUTE, (socket) => describeTrafficControl(socket, link.index, direction));
-    return [
-      ...controls.map((each) => `${link.name} has the tc ${each}`),
+    const { filters, droppingQueues } = await withSocket(NETLINK_ROUTE, (socket) =>
+      readTrafficControl(socket, link.index, direction),
+    );
+    const evidence = [
+      // The kernel lists a filter once for each of its parts.
+      ...new Set(
+        filters.map(
+          ({ kind, preference }) => `${link.name} has the tc ${direction} filter ${kind}, pref ${preference}`,
+        ),
+      ),
+      ...droppingQueues.map(
+        ({ kind, drops }) => `${link.name} has the tc qdisc ${kind}, which has dropped ${drops} packets`,
+      ),
       ...baseChains
         .filter(isHooked)
         .map(({ family, table, name }) => `${link.name} passes table ${family} ${table}, chain ${name}`),
     ];
+    return { evidence, hasFilter: filters.length > 0 };
   }
 
   async #linkDrop(link: NetworkLink, direction: Direction, sighting: string): Promise<Cause> {
-    const controls = await this.#controlsOn(link, direction);
-    const hasFilter = controls.some((each) => each.includes(' filter '));
+    const { evidence, hasFilter } = await this.#controlsOn(link, direction);
     return {
       code: 'link-drop',
       summary: `Packets are lost as they ${direction === 'ingress' ? 'enter by' : 'leave by'} ${link.name}`,
-      evidence: [sighting, ...controls],
+      evidence: [sighting, ...evidence],
       breaks: TIMES_OUT,
       fix: show(
         'Remove what drops them there. This shows it.',
@@ -282,7 +291,7 @@ export class Trail {
   }
 
   /** The packet has left this node in good order, or gone to a pod that we cannot look into. */
-  async #beyond(failure: Failure, home: Home, endpoint: Peer, link: NetworkLink): Promise<Cause> {
+  async #beyond(failure: FailedProbe, home: Home, endpoint: Peer, link: NetworkLink): Promise<Cause> {
     const way = (await this.#routeTo(endpoint.address, link)).text;
     const isHere = home.isOwnPod;
     const there = isHere
@@ -296,7 +305,7 @@ export class Trail {
       ),
       evidence: [
         `the packet for ${formatPeer(endpoint)} left by ${way}, and ${failure.result === 'no answer' ? 'nothing came back' : 'was turned back'}`,
-        ...(await this.#controlsOn(link, 'ingress')),
+        ...(await this.#controlsOn(link, 'ingress')).evidence,
       ],
       stopped: stoppedIn(failure),
       breaks: 'Connections with this endpoint fail.',
@@ -304,7 +313,7 @@ export class Trail {
     };
   }
 
-  #lost(failure: Failure, howFar: string, by?: StoppedConnection['by']): Cause {
+  #lost(failure: FailedProbe, howFar: string, by?: StoppedConnection['by']): Cause {
     const { service } = failure.match;
     return {
       code: 'probe-failed',
@@ -325,7 +334,7 @@ export class Trail {
 }
 
 function stoppedIn(
-  { exchange, peers, destination: { protocol } }: Failure,
+  { exchange, peers, destination: { protocol } }: FailedProbe,
   by?: StoppedConnection['by'],
 ): Cause['stopped'] {
   const { source, destination } = exchange?.request.last ?? peers;

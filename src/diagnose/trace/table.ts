@@ -145,7 +145,7 @@ export function liveRules(destinations: readonly Destination[], sources: readonl
 }
 
 /** For our own probes. An answer that nobody waits for is dropped at the last moment. */
-export function probeRules(
+export function probeTraceRules(
   probes: readonly (Peers & { readonly protocol: Protocol; readonly dropsAnswer: boolean })[],
 ): TraceRules {
   const { transportProtocol, sourceAddress, sourcePort, destinationAddress, destinationPort } = selectors;

@@ -24,7 +24,7 @@ import { liveRules, Tracer } from './table.js';
 const LOOK_EVERY_MS = 20;
 /** How long the last wanted connection may wait for its answer. */
 const ANSWER_MS = 1000;
-const LIMITS = { pickWidth: 32, walks: 128 };
+const WALK_LIMITS = { pickWidth: 32, walks: 128 };
 
 interface TraceQuestion {
   readonly target: AskedAbout;
@@ -170,7 +170,7 @@ async function describeExchange(
     ...(await examiner.clients.at(first.source.address, match.frontend.address)),
     link: kernel.network.linkAt(first.inLinkIndex)?.name,
   };
-  const examination = await examiner.examine(match, client, LIMITS);
+  const examination = await examiner.examine(match, client, WALK_LIMITS);
   return { protocol, request, reply, findings: await findingsFrom(examination?.symptoms ?? [], examiner) };
 }
 

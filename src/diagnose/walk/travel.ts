@@ -1,6 +1,6 @@
 // One packet's way through this host: bridge, routing decisions and hooks. A hook runs every base chain in priority
 // order, with conntrack, NAT and IPVS at their fixed places.
-import type { Peer } from '../../kernel/conntrack/flows.js';
+import type { Peer } from '../../base/address.js';
 import { PROTOCOL_NUMBERS } from '../../model/objects.js';
 import type { NetworkLink, RouteResult } from '../read/network.js';
 import type { NetfilterHook } from '../read/nftables.js';

@@ -1,7 +1,7 @@
 // Which tracked flows the rules in force would no longer make. NAT is decided by a flow's first packet, so these
 // would keep their old fate for as long as the client keeps sending.
-import { familyOf } from '../../base/address.js';
-import type { Flow, Peer } from '../../kernel/conntrack/flows.js';
+import { familyOf, type Peer } from '../../base/address.js';
+import type { Flow } from '../../kernel/conntrack/flows.js';
 import { compareEndpoints } from '../../model/endpoints.js';
 import { servesNodePorts } from '../../model/node-rules.js';
 import { ANY_LOCAL, type Endpoint, type Frontend, type NodeRules, type ServicePort } from '../../model/plan.js';

@@ -1,5 +1,5 @@
 // The kernel's connection tracking table: <linux/netfilter/nfnetlink_conntrack.h>.
-import type { Family } from '../../base/address.js';
+import type { Family, Peer } from '../../base/address.js';
 import { FLOW_LABEL } from '../names.js';
 import { ADDRESS_FAMILY, type Message, NETLINK_NETFILTER, NLA_F_NESTED, NLM_F_DUMP } from '../netlink/framing.js';
 import { Attributes, required } from '../netlink/reader.js';
@@ -40,12 +40,6 @@ const IPS_SEEN_REPLY = 1 << 1;
 const IPS_DST_NAT = 1 << 5;
 
 const DELETIONS_PER_SEND = 1000;
-
-export interface Peer {
-  readonly address: string;
-  /** 0 for a protocol without ports. */
-  readonly port: number;
-}
 
 export interface Flow {
   readonly protocol: number;

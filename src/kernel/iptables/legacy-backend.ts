@@ -1,4 +1,5 @@
 // x_tables answers through socket options: see <linux/netfilter_ipv4/ip_tables.h>.
+
 import { closeSync, readFileSync } from 'node:fs';
 import { constants } from 'node:os';
 import koffi from 'koffi';
@@ -6,6 +7,7 @@ import type { Family } from '../../base/address.js';
 import { errorCode } from '../../base/errors.js';
 import { NetlinkError } from '../netlink/errors.js';
 import { ADDRESS_FAMILY } from '../netlink/framing.js';
+import { libc, socket } from '../sockets/libc.js';
 import { BUILT_IN_CHAINS, type Inspector, type TableName } from './ruleset.js';
 
 const SOCK_DGRAM_CLOEXEC = 0x2 | 0x80000;
@@ -30,8 +32,6 @@ const ENTRIES = { size: 32, table: 40 } as const;
 const EXTENSION_BYTES = 30;
 const DROP_VERDICT = -1;
 
-const libc = koffi.load(null);
-const socket = libc.func('int socket(int, int, int)');
 const getsockopt = libc.func('int getsockopt(int, int, int, void *, void *)');
 
 export class LegacyInspector implements Inspector {

@@ -1,13 +1,14 @@
 // The system calls behind a netlink socket, which Node does not offer.
+
 import { closeSync } from 'node:fs';
 import { constants } from 'node:os';
 import koffi from 'koffi';
+import { bind, libc, NONBLOCK_CLOEXEC, SOL_SOCKET, setsockopt, socket } from '../sockets/libc.js';
 import { NetlinkError } from './errors.js';
 
 const AF_NETLINK = 16;
-const SOCK_RAW_NONBLOCK_CLOEXEC = 0x3 | 0x800 | 0x80000;
+const SOCK_RAW = 3;
 const MSG_TRUNC = 0x20;
-const SOL_SOCKET = 1;
 const SOL_NETLINK = 270;
 const BUFFER_OPTIONS = { send: { plain: 7, forced: 32 }, receive: { plain: 8, forced: 33 } } as const;
 const NETLINK_ADD_MEMBERSHIP = 1;
@@ -17,11 +18,7 @@ const NETLINK_EXT_ACK = 11;
 const DUMP_PART_BYTES = 32 * 1024;
 const { EAGAIN, EMSGSIZE, EBADF } = constants.errno;
 
-const libc = koffi.load(null);
-const socket = libc.func('int socket(int, int, int)');
-const bind = libc.func('int bind(int, void *, unsigned int)');
 const getsockname = libc.func('int getsockname(int, void *, void *)');
-const setsockopt = libc.func('int setsockopt(int, int, int, void *, unsigned int)');
 const send = libc.func('long send(int, void *, size_t, int)');
 const recv = libc.func('long recv(int, void *, size_t, int)');
 
@@ -34,7 +31,7 @@ export class Descriptor {
   #ownLanding: Buffer | undefined;
 
   constructor(protocol: number) {
-    this.#fd = socket(AF_NETLINK, SOCK_RAW_NONBLOCK_CLOEXEC, protocol);
+    this.#fd = socket(AF_NETLINK, SOCK_RAW | NONBLOCK_CLOEXEC, protocol);
     if (this.#fd < 0) throw new NetlinkError('open a netlink socket', koffi.errno());
     const address = new Uint32Array([AF_NETLINK, 0, 0]);
     const length = new Uint32Array([address.byteLength]);

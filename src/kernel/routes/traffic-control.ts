@@ -30,12 +30,17 @@ function request(type: number, flags: number, linkIndex = 0, handle = 0, parent 
   );
 }
 
-/** A link's filters and, on the way out, its queue, much as `tc` lists them. */
-export async function describeTrafficControl(
+export interface TrafficControl {
+  readonly filters: readonly { readonly kind?: string; readonly preference: number }[];
+  readonly droppingQueues: readonly { readonly kind?: string; readonly drops: number }[];
+}
+
+/** What can lose a packet on a link in one direction. */
+export async function readTrafficControl(
   socket: NetlinkSocket,
   linkIndex: number,
   direction: Direction,
-): Promise<string[]> {
+): Promise<TrafficControl> {
   const queues = await socket.dump('list queueing disciplines', request(RTM.GETQDISC, NLM_F_DUMP), ({ payload }) => {
     const attributes = new Attributes(payload, HEADER_BYTES);
     const [kind, drops] = [attributes.string(TCA.KIND), attributes.bytes(TCA.STATS)?.readUInt32LE(12) ?? 0];
@@ -49,15 +54,12 @@ export async function describeTrafficControl(
     ? []
     : await socket.dump('list tc filters', listing, ({ payload }) => {
         const kind = new Attributes(payload, HEADER_BYTES).string(TCA.KIND);
-        return `${direction} filter ${kind}, pref ${payload.readUInt16LE(18)}`;
+        return { kind, preference: payload.readUInt16LE(18) };
       });
-  const dropping = queues.filter(
+  const droppingQueues = queues.filter(
     ({ parent, drops }) => drops > 0 && (parent === ROOT ? direction === 'egress' : hasFilters),
   );
-  return [
-    ...new Set(filters),
-    ...dropping.map(({ kind, drops }) => `qdisc ${kind}, which has dropped ${drops} packets`),
-  ];
+  return { filters, droppingQueues };
 }
 
 /**

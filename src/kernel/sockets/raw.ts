@@ -1,4 +1,5 @@
 // Sockets for whole frames and for ICMP, which Node does not offer. They never block, and are read by polling.
+
 import { closeSync } from 'node:fs';
 import { constants } from 'node:os';
 import { getSystemErrorName } from 'node:util';
@@ -7,14 +8,13 @@ import { addressBytes, type Family, familyOf, readAddress } from '../../base/add
 import { ETHER_TYPES } from '../../base/discovery.js';
 import { FairleadError } from '../../base/errors.js';
 import { ADDRESS_FAMILY } from '../netlink/framing.js';
+import { bind, libc, NONBLOCK_CLOEXEC, SOL_SOCKET, setsockopt, socket } from './libc.js';
 
 const AF_PACKET = 17;
 const [SOCK_DGRAM, SOCK_RAW] = [2, 3];
-const NONBLOCK_CLOEXEC = 0x800 | 0x80000;
 /** Only a socket for every protocol hears outgoing frames, and incoming ones before any filter. */
 const ETH_P_ALL = 3;
 const PACKET_OUTGOING = 4;
-const SOL_SOCKET = 1;
 const SO_ATTACH_FILTER = 26;
 /** SO_SNDBUF and SO_RCVBUF, each in the form that NET_ADMIN may use and then in the one that the kernel caps. */
 const BUFFER_OPTIONS = [
@@ -27,10 +27,6 @@ const { EAGAIN, ENETDOWN, ENOBUFS, ENETUNREACH, EHOSTUNREACH, EPERM, EACCES, EIN
 /** To the caller these are lost packets: a link that is down or full, no route, or the node's own firewall. */
 const LOSSES = [EAGAIN, ENETDOWN, ENOBUFS, ENETUNREACH, EHOSTUNREACH, EPERM, EACCES, EINVAL, EADDRNOTAVAIL];
 
-const libc = koffi.load(null);
-const socket = libc.func('int socket(int, int, int)');
-const bind = libc.func('int bind(int, void *, unsigned int)');
-const setsockopt = libc.func('int setsockopt(int, int, int, void *, unsigned int)');
 const sendto = libc.func('long sendto(int, void *, size_t, int, void *, unsigned int)');
 const recvfrom = libc.func('long recvfrom(int, void *, size_t, int, void *, void *)');
 

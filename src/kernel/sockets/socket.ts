@@ -5,17 +5,20 @@ import { closeSync } from 'node:fs';
 import { Socket as Stream } from 'node:net';
 import { getSystemErrorName } from 'node:util';
 import koffi from 'koffi';
-import { ADDRESS_BYTES, type Family, familyOf, joinHostPort, readAddress, writeAddress } from '../../base/address.js';
+import {
+  ADDRESS_BYTES,
+  type Family,
+  familyOf,
+  joinHostPort,
+  type Peer,
+  readAddress,
+  writeAddress,
+} from '../../base/address.js';
 import { ETHER_TYPES } from '../../base/discovery.js';
-import { lastError, libc, orThrow } from './libc.js';
+import { bind, lastError, libc, NONBLOCK_CLOEXEC, orThrow, SOL_SOCKET, setsockopt, socket } from './libc.js';
 import type { Namespace } from './namespace.js';
 
 export type Protocol = 'TCP' | 'UDP' | 'SCTP';
-
-export interface Peer {
-  readonly address: string;
-  readonly port: number;
-}
 
 const DOMAINS = { IPv4: 2, IPv6: 10 } as const;
 /** Room for all that arrives while the lab sends a burst of probes and reads nothing. */
@@ -26,9 +29,7 @@ const ADDRESS_OFFSETS = { IPv4: 4, IPv6: 8 } as const;
 const SOCKET_ADDRESS_BYTES = 28;
 /** Type and protocol number. SCTP is raw, so that the kernel needs no SCTP sockets. */
 const KINDS = { TCP: [1, 6], UDP: [2, 17], SCTP: [SOCK_RAW, 132] } as const;
-const NONBLOCK_CLOEXEC = 0x800 | 0x80000;
 const MSG_NOSIGNAL = 0x4000;
-const SOL_SOCKET = 1;
 const SO_ERROR = 4;
 /** Level and name. */
 const OPTIONS = {
@@ -39,14 +40,11 @@ const OPTIONS = {
   onlyIPv6: [41, 26],
 } as const;
 
-const socket = libc.func('int socket(int, int, int)');
 const linkIndex = libc.func('unsigned int if_nametoindex(const char *)');
-const bind = libc.func('int bind(int, void *, unsigned int)');
 const listen = libc.func('int listen(int, int)');
 const accept = libc.func('int accept4(int, void *, void *, int)');
 const connect = libc.func('int connect(int, void *, unsigned int)');
 const getpeername = libc.func('int getpeername(int, void *, void *)');
-const setsockopt = libc.func('int setsockopt(int, int, int, void *, unsigned int)');
 const getsockopt = libc.func('int getsockopt(int, int, int, void *, void *)');
 const sendto = libc.func('int sendto(int, void *, size_t, int, void *, unsigned int)');
 const recvfrom = libc.func('int recvfrom(int, void *, size_t, int, void *, void *)');
