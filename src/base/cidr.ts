@@ -26,6 +26,11 @@ export function parseCidr(text: string): Cidr | undefined {
   return { address: networkOf(address, prefixLength), prefixLength };
 }
 
+/** Leaves out what is not a CIDR. */
+export function parseCidrs(texts: readonly string[]): Cidr[] {
+  return texts.flatMap((text) => parseCidr(text) ?? []);
+}
+
 export function formatCidr({ address, prefixLength }: Cidr): string {
   return `${address}/${prefixLength}`;
 }

@@ -1,7 +1,6 @@
+import { stripVTControlCharacters } from 'node:util';
 import { errorCode } from '../base/errors.js';
 
-// biome-ignore lint/suspicious/noControlCharactersInRegex: it finds the colour codes that `style` adds
-const COLOUR_CODE = /\u001b\[\d+m/g;
 const UNPRINTABLE = /[\p{Cc}\u2028\u2029\u202a-\u202e\u2066-\u2069]/gu;
 
 /** Once the reader of a pipe has gone, output is dropped. The command still ends in order, and cleans up. */
@@ -95,5 +94,5 @@ export function stopSignal(): AbortSignal {
 }
 
 function widthOf(cell: string): number {
-  return [...cell.replace(COLOUR_CODE, '')].length;
+  return [...stripVTControlCharacters(cell)].length;
 }

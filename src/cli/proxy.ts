@@ -1,8 +1,7 @@
 // What `fairlead` does when it is given no command: all that kube-proxy's command line does.
 import { writeFile } from 'node:fs/promises';
 import { describeError } from '../base/errors.js';
-import type { Logger } from '../base/log.js';
-import { type AdjustableLogger, createLogger } from '../base/log.js';
+import { type AdjustableLogger, createLogger, type Logger } from '../base/log.js';
 import { VERSION } from '../base/version.js';
 import { configDocument } from '../config/documents.js';
 import { ConfigError } from '../config/errors.js';

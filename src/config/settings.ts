@@ -1,7 +1,7 @@
 import { hostname } from 'node:os';
 import { dirname } from 'node:path';
 import { canonicalAddress } from '../base/address.js';
-import { type Cidr, parseCidr } from '../base/cidr.js';
+import { parseCidr, parseCidrs } from '../base/cidr.js';
 import { toMilliseconds, toSeconds } from '../base/duration.js';
 import { parsePool } from '../model/balancer/pools.js';
 import { setupOfFlag } from '../model/balancer/setup.js';
@@ -47,7 +47,7 @@ export function toSettings({ values, places }: Resolved, flags: ReadonlyMap<stri
     ipvs: {
       scheduler: plan.ipvsScheduler,
       strictARP: values.ipvsStrictARP,
-      excludeCIDRs: toCidrs(values.ipvsExcludeCIDRs),
+      excludeCIDRs: parseCidrs(values.ipvsExcludeCIDRs),
       tcpTimeoutSeconds: toSeconds(values.ipvsTcpTimeout),
       tcpFinTimeoutSeconds: toSeconds(values.ipvsTcpFinTimeout),
       udpTimeoutSeconds: toSeconds(values.ipvsUdpTimeout),
@@ -115,7 +115,7 @@ function detectLocal(values: Values): DetectLocal {
   const mode = values.detectLocalMode as DetectLocal['mode'];
   switch (mode) {
     case 'ClusterCIDR':
-      return { mode, cidrs: toCidrs(values.clusterCIDR.split(',')) };
+      return { mode, cidrs: parseCidrs(values.clusterCIDR.split(',')) };
     case 'NodeCIDR':
       return { mode };
     case 'BridgeInterface':
@@ -136,8 +136,4 @@ function sourceSettings(values: Values) {
     qps: values.qps || OPTIONS.qps.default,
     burst: values.burst || OPTIONS.burst.default,
   } as const;
-}
-
-function toCidrs(texts: readonly string[]): Cidr[] {
-  return texts.flatMap((text) => parseCidr(text) ?? []);
 }

@@ -1,4 +1,5 @@
 // The clients that a node serves, each with an address and the link that its packets come in over.
+
 import { addressBytes, canonicalAddress, type Family, familyOf, readAddress } from '../base/address.js';
 import {
   type Cidr,
@@ -6,16 +7,16 @@ import {
   cidrsOfFamily,
   cidrsOverlap,
   lastAddressOf,
-  parseCidr,
+  parseCidrs,
   singleAddressCidr,
 } from '../base/cidr.js';
+import { cached } from '../base/maps.js';
 import { addressesOf } from '../model/balancer/announcing.js';
 import type { Destination, Match, Sender } from '../model/decide.js';
 import { IPVS_LINK } from '../model/node-rules.js';
 import type { Frontend, ServicePort } from '../model/plan.js';
 import { ASSUMED_UPLINK, type Inspection } from './inspection.js';
 import type { NetworkLink } from './read/network.js';
-import { cached } from './read/programs.js';
 import { endpointsOf, nodePortAddresses } from './target.js';
 import type { Attempt } from './walk/journey.js';
 
@@ -52,7 +53,7 @@ export class Clients {
     this.#inspection = inspection;
     // A proxy with the wrong node name changes its rules, but not where the pods are.
     const node = (network && hostNode) || planner.cluster.node;
-    this.#podRanges = (node?.podCIDRs ?? []).flatMap((text) => parseCidr(text) ?? []);
+    this.#podRanges = parseCidrs(node?.podCIDRs ?? []);
     for (const { endpoints } of cluster.slices) {
       for (const { address, nodeName: home } of endpoints) {
         if (home === (node?.name ?? nodeName)) this.#endpointsHere.add(canonicalAddress(address) ?? address);
@@ -134,10 +135,7 @@ export class Clients {
       .candidatesOf(service, port)
       .filter(({ listing, isLocal }) => listing.nodeName && !isLocal);
     const home = this.#inspection.cluster.nodes.find(({ name }) => name === listings[0]?.listing.nodeName);
-    const [range] = cidrsOfFamily(
-      (home?.podCIDRs ?? []).flatMap((text) => parseCidr(text) ?? []),
-      service.family,
-    );
+    const [range] = cidrsOfFamily(parseCidrs(home?.podCIDRs ?? []), service.family);
     const address = range ? lastHostOf(range) : listings[0]?.endpoint.address;
     if (address === undefined || podDetector?.kind !== 'source' || !cidrContains(podDetector.cidr, address))
       return undefined;
@@ -161,7 +159,7 @@ export class Clients {
           !network?.isLocal(each.address),
       );
       const [range] = cidrsOfFamily(
-        others.flatMap(({ podCIDRs }) => podCIDRs.flatMap((text) => parseCidr(text) ?? [])),
+        others.flatMap(({ podCIDRs }) => parseCidrs(podCIDRs)),
         family,
       );
       return real ? canonicalAddress(real.address) : range && lastHostOf(range);

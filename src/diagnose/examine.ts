@@ -1,5 +1,6 @@
 // Follows one client's connection to one frontend through the kernel, and says what is wrong with it.
 import { FAMILIES } from '../base/address.js';
+import { cached } from '../base/maps.js';
 import { type Flow, listFlows } from '../kernel/conntrack/flows.js';
 import type { ListedRule } from '../kernel/nftables/listing.js';
 import type { Destination, Match } from '../model/decide.js';
@@ -8,7 +9,6 @@ import { type Client, type Clients, destinationOf } from './clients.js';
 import type { NodeInspection } from './inspection.js';
 import { allowedBy, findObstacle, findProblem, findUnreached, type Problem } from './judge.js';
 import { type Ownership, readOwnership } from './ownership.js';
-import { cached } from './read/programs.js';
 import type { RuleRef } from './read/rule-text.js';
 import { decisionAt, endpointsOf } from './target.js';
 import { type Doubt, type Limits, leavesOf, select } from './walk/choices.js';

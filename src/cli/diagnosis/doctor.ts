@@ -1,9 +1,9 @@
 // Prints doctor's reports: what was tried, what was found, and the verdict.
+import { groupBy } from '../../base/maps.js';
 import { type Cell, type ClusterReport, nodesPhrase } from '../../diagnose/cluster/survey.js';
 import { type DoctorReport, exitStatusOf } from '../../diagnose/doctor/doctor.js';
 import type { ProbeReport } from '../../diagnose/doctor/probing.js';
 import { counted, type Severity } from '../../diagnose/findings/finding.js';
-import { cached } from '../../diagnose/read/programs.js';
 import { FRONTEND_NAMES } from '../../diagnose/target.js';
 import { plain, style, table } from '../output.js';
 import { findingLines, nodeLine, noteLines } from './findings.js';
@@ -31,8 +31,7 @@ function matrixOf(probes: readonly ProbeReport[]): ClusterReport['matrix'] {
   const columnOf = ({ aim, frontend }: ProbeReport): string =>
     aim === 'frontend' ? FRONTEND_NAMES[frontend ?? 'clusterIP'] : AIMS[aim];
   const columns = [...new Set(probes.map(columnOf))];
-  const byClient = new Map<string, ProbeReport[]>();
-  for (const probe of probes) cached(byClient, probe.from.label, () => []).push(probe);
+  const byClient = groupBy(probes, ({ from }) => from.label);
   const cellOf = (some: readonly ProbeReport[]): Cell | null => {
     const passed = some.filter((each) => each.passed).length;
     return some.length === 0 ? null : { passed, failed: some.length - passed };

@@ -1,9 +1,9 @@
 // Draws the way of each connection, from the client down to the endpoints.
+import { groupBy } from '../../base/maps.js';
 import type { ExplainedPath, Explanation } from '../../diagnose/explain/explain.js';
 import type { KernelOutcome, KernelView } from '../../diagnose/explain/kernel-view.js';
 import type { ListedEndpoint } from '../../diagnose/explain/plan-view.js';
 import { counted } from '../../diagnose/findings/finding.js';
-import { cached } from '../../diagnose/read/programs.js';
 import { FRONTEND_NAMES } from '../../diagnose/target.js';
 import { formatPeer } from '../../diagnose/walk/packet.js';
 import { plain, style, table } from '../output.js';
@@ -18,16 +18,9 @@ const VERDICTS = { drop: 'dropped', refuse: 'refused', ignore: 'left alone', for
 export function explanationLines(explanation: Explanation): string[] {
   const { subject, notServed, notices, behind, paths, balancer, pending } = explanation;
   // Frontends that fare alike share one drawing.
-  const alike = new Map<string, ExplainedPath[]>();
-  for (const path of paths) {
-    const key = JSON.stringify([
-      path.client,
-      path.service,
-      outcomeLines(path),
-      path.kernel && kernelLines(path.kernel),
-    ]);
-    cached(alike, key, () => []).push(path);
-  }
+  const alike = groupBy(paths, (path) =>
+    JSON.stringify([path.client, path.service, outcomeLines(path), path.kernel && kernelLines(path.kernel)]),
+  );
   const all = [...alike.values()];
   const differs = ([path]: ExplainedPath[]): number => Number(path?.kernel?.verdict === 'differs');
   const shown =

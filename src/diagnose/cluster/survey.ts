@@ -1,7 +1,9 @@
 // Has doctor examine many nodes, and puts their reports together.
+
 import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describeError, FairleadError } from '../../base/errors.js';
+import { cached } from '../../base/maps.js';
 import { PodsApi } from '../../source/api/pods-api.js';
 import { type ApiLocation, type ClusterSnapshot, readCluster } from '../../source/open.js';
 import type { DoctorReport } from '../doctor/doctor.js';
@@ -10,7 +12,7 @@ import type { ProbeReport } from '../doctor/probing.js';
 import { type Finding, listSome, worstFirst } from '../findings/finding.js';
 import { NotFoundError } from '../inspection.js';
 import { sample } from '../probe/choose.js';
-import { cached } from '../read/programs.js';
+import { FRONTEND_NAMES } from '../target.js';
 import { type AgentOptions, Agents } from './agents.js';
 
 interface ClusterQuestion extends AgentOptions {
@@ -153,7 +155,7 @@ function columnOf({ aim, frontend, endpoint }: ProbeReport, node: string): strin
   if (aim === 'other-node' || frontend === 'nodePort')
     return `NodePort at ${aim === 'other-node' ? endpoint?.node : node}`;
   if (aim !== 'frontend') return endpoint?.node ? `pods on ${endpoint.node}` : 'other endpoints';
-  return frontend === 'clusterIP' ? 'ClusterIP' : frontend === 'loadBalancer' ? 'load balancer' : 'externalIP';
+  return FRONTEND_NAMES[frontend ?? 'clusterIP'];
 }
 
 function matrixOf(reports: readonly DoctorReport[]): ClusterReport['matrix'] {

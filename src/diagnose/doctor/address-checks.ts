@@ -1,6 +1,7 @@
 // Whether an address that clients dial is served at all: by some machine on the subnet, or by this node's NodePorts.
 import { familyOf, type Peer } from '../../base/address.js';
 import { formatCidr, singleAddressCidr } from '../../base/cidr.js';
+import { cached } from '../../base/maps.js';
 import type { Match } from '../../model/decide.js';
 import { NO_ENDPOINTS } from '../../model/policies.js';
 import { balancedAddresses } from '../balancer.js';
@@ -10,7 +11,6 @@ import type { NodeInspection } from '../inspection.js';
 import { sample } from '../probe/choose.js';
 import { whoAnswers } from '../probe/discovery.js';
 import type { Prober } from '../probe/prober.js';
-import { cached } from '../read/programs.js';
 import { nodePortAddresses, plansOf } from '../target.js';
 
 const MOST_ASKED = 50;

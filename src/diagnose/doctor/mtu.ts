@@ -1,10 +1,10 @@
 // Compares the pods' MTU with every link on their way to other nodes' pods.
 import { familyOf } from '../../base/address.js';
+import { cached } from '../../base/maps.js';
 import { addressesOf } from '../../model/balancer/announcing.js';
 import type { Examiner } from '../examine.js';
 import { brokenTraffic, commandLine, type Finding } from '../findings/finding.js';
 import type { NetworkLink } from '../read/network.js';
-import { cached } from '../read/programs.js';
 import type { Followed } from './paths.js';
 
 /** Bytes that each kind of tunnel adds over IPv4. */

@@ -1,12 +1,13 @@
 // Tells a NetworkPolicy that does what its author meant from a fault.
+
 import { canonicalAddress } from '../../base/address.js';
-import { cidrContains, parseCidr } from '../../base/cidr.js';
+import { cidrContains, parseCidrs } from '../../base/cidr.js';
+import { cached } from '../../base/maps.js';
 import { addressesOf } from '../../model/balancer/announcing.js';
 import { type LabelSelector, type Labels, selects } from '../../model/selectors.js';
 import { ApiError, type ClusterSnapshot } from '../../source/open.js';
 import { type Finding, listSome, NO_FIX, type StoppedConnection } from '../findings/finding.js';
 import { apiPath, getObject } from '../read/pods.js';
-import { cached } from '../read/programs.js';
 
 interface PolicyPeer {
   readonly podSelector?: LabelSelector;
@@ -158,7 +159,7 @@ function isPeer(
   { address, pod, namespaceLabels }: Party,
   namespace: string,
 ): boolean {
-  const covers = (text: string): boolean => [parseCidr(text) ?? []].flat().some((cidr) => cidrContains(cidr, address));
+  const covers = (text: string): boolean => parseCidrs([text]).some((cidr) => cidrContains(cidr, address));
   if (ipBlock) return covers(ipBlock.cidr) && !ipBlock.except?.some(covers);
   if (!pod || !selects(podSelector, pod.metadata.labels)) return false;
   return namespaceSelector ? selects(namespaceSelector, namespaceLabels) : pod.metadata.namespace === namespace;

@@ -1,6 +1,7 @@
 // Checks of the node that follow no single packet.
 import { FAMILIES, type Peer } from '../../base/address.js';
 import { cidrContains } from '../../base/cidr.js';
+import { cached } from '../../base/maps.js';
 import { listFlows } from '../../kernel/conntrack/flows.js';
 import { readSysctl } from '../../kernel/sysctl.js';
 import { addressesOf } from '../../model/balancer/announcing.js';
@@ -20,7 +21,6 @@ import {
 } from '../findings/finding.js';
 import { forwardingOff } from '../findings/host-causes.js';
 import type { NodeInspection } from '../inspection.js';
-import { cached } from '../read/programs.js';
 import { formatPeer, samePeer } from '../walk/packet.js';
 
 /** For a node whose Services are not known. */

@@ -1,5 +1,7 @@
 // Faults in the API objects themselves, which no rule can cure.
+
 import { formatCidr, singleAddressCidr } from '../../base/cidr.js';
+import { groupBy } from '../../base/maps.js';
 import type { Match } from '../../model/decide.js';
 import type { Service } from '../../model/objects.js';
 import { EXTERNAL_DROP, INTERNAL_DROP, NO_ENDPOINTS } from '../../model/policies.js';
@@ -7,7 +9,6 @@ import type { Client } from '../clients.js';
 import { brokenTraffic, commandLine, counted, type Finding, type Fix, listSome, NO_FIX } from '../findings/finding.js';
 import type { Inspection } from '../inspection.js';
 import { readSelection } from '../read/pods.js';
-import { cached } from '../read/programs.js';
 import { decisionAt } from '../target.js';
 
 const kubectl = ({ namespace }: Pick<Service, 'namespace'>, ...words: string[]): string =>
@@ -23,12 +24,11 @@ export async function checkObjects(
   { isNamed, isClientNamed }: { readonly isNamed: boolean; readonly isClientNamed: boolean },
 ): Promise<Finding[]> {
   const { planner } = inspection;
-  const byService = new Map<string, Match[]>();
-  for (const match of matches) cached(byService, match.service.key, () => []).push(match);
+
   const findings: Finding[] = [];
   const empty: string[] = [];
   const elsewhere: string[] = [];
-  for (const [key, own] of byService) {
+  for (const [key, own] of groupBy(matches, ({ service }) => service.key)) {
     const service = planner.cluster.services.get(key) as Service;
     const refused = own.filter(({ frontend }) => frontend.policy === NO_ENDPOINTS);
     const misnamed = refused.length > 0 ? checkPortNames(inspection, service, refused) : undefined;
@@ -250,12 +250,10 @@ export function checkSourceRanges(
   inspection: Inspection,
   cases: readonly { match: Match; client: Client }[],
 ): Finding[] {
-  const excluded = new Map<string, { match: Match; client: Client }[]>();
-  for (const each of cases) {
-    const { reason } = decisionAt(inspection, each.client, each.match);
-    if (reason === 'source-not-allowed') cached(excluded, each.match.service.key, () => []).push(each);
-  }
-  return [...excluded].map(([key, own]): Finding => {
+  const excluded = cases.filter(
+    ({ client, match }) => decisionAt(inspection, client, match).reason === 'source-not-allowed',
+  );
+  return [...groupBy(excluded, ({ match }) => match.service.key)].map(([key, own]): Finding => {
     const service = inspection.planner.cluster.services.get(key) as Service;
     const addresses = [...new Set(own.map(({ client }) => client.address))];
     const additions = addresses.map((address) => ({

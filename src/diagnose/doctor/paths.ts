@@ -1,4 +1,5 @@
 // Chooses the connections worth following, and follows them.
+
 import { readAddress } from '../../base/address.js';
 import type { Match } from '../../model/decide.js';
 import { isLoopback } from '../../model/node-rules.js';
@@ -6,10 +7,9 @@ import type { Client } from '../clients.js';
 import type { Examiner, Symptom } from '../examine.js';
 import { readReversePathDrops } from '../read/network.js';
 import { endpointsOf } from '../target.js';
-import type { Limits } from '../walk/choices.js';
+import { WALK_LIMITS } from '../walk/choices.js';
 import type { Journey } from '../walk/journey.js';
 
-export const WALK_LIMITS: Limits = { pickWidth: 32, walks: 128 };
 /** A node with more frontends than this has each kind of path followed, and not each frontend. */
 const ENOUGH_FRONTENDS = 150;
 /** Beside one of each kind, the sample takes up to this many for each of its other reasons. */

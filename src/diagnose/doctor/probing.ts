@@ -1,4 +1,5 @@
 // Finds out whether traffic arrives, and has each failure explained: by the rules where they agree, or else by its trail.
+import { cached, groupBy } from '../../base/maps.js';
 import type { Protocol } from '../../model/objects.js';
 import type { FrontendKind } from '../../model/plan.js';
 import { isRange } from '../../model/port-ranges.js';
@@ -9,12 +10,12 @@ import { chooseProbes, type Probe, type ProbeChoice } from '../probe/choose.js';
 import { type Home, homeOf } from '../probe/pod-causes.js';
 import { isAnswered, type ProbeOutcome, type Prober } from '../probe/prober.js';
 import { type FailedProbe, Trail } from '../probe/trail.js';
-import { cached } from '../read/programs.js';
 import { placeOf, RuleTexts } from '../read/rule-text.js';
 import { endpointsOf } from '../target.js';
 import { describeCourse, type TracedPacket } from '../trace/hops.js';
+import { WALK_LIMITS } from '../walk/choices.js';
 import { formatPeer, samePeer } from '../walk/packet.js';
-import { type PathSurvey, WALK_LIMITS } from './paths.js';
+import type { PathSurvey } from './paths.js';
 
 export interface ProbeReport {
   readonly service: string;
@@ -194,14 +195,10 @@ async function explainAll(examiner: Examiner, trail: Trail, survey: PathSurvey, 
         cause: down ? Promise.resolve(down) : cached(trails, key, () => trail.follow(failure)),
       });
   }
-  const causes = await Promise.all(followed.map(({ cause }) => cause));
-  const groups = new Map<string, { cause: Cause; failure: FailedProbe }[]>();
-  for (const [index, { failure }] of followed.entries()) {
-    const cause = causes[index] as Cause;
-    cached(groups, `${cause.code} ${cause.summary}`, () => []).push({ cause, failure });
-  }
+  const explained = await Promise.all(followed.map(async ({ failure, cause }) => ({ failure, cause: await cause })));
+  const groups = groupBy(explained, ({ cause }) => `${cause.code} ${cause.summary}`);
   const findings = [...groups.values()].map((group): Finding => {
-    const { cause } = group[0] as (typeof group)[number];
+    const [{ cause }] = group;
     // A handshake on a port that the Service does not have may be turned away on purpose.
     const isDoubtful = group.every(({ failure }) => failure.aim === 'pod') && cause.stopped !== undefined;
     return {

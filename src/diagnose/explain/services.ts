@@ -1,10 +1,9 @@
 // What one node serves.
 import type { Family } from '../../base/address.js';
+import { cached } from '../../base/maps.js';
 import type { Protocol } from '../../model/objects.js';
 import type { Frontend, FrontendKind, Scheduler, ServicePlan, ServicePort } from '../../model/plan.js';
-import type { Inspection } from '../inspection.js';
-import { type Heading, headingOf } from '../inspection.js';
-import { cached } from '../read/programs.js';
+import { type Heading, headingOf, type Inspection } from '../inspection.js';
 import { endpointsOf, matchesOf, plansOf } from '../target.js';
 import { formatPeer } from '../walk/packet.js';
 

@@ -1,21 +1,18 @@
 // Gathers the symptoms that share a cause into one finding.
+import { groupBy } from '../../base/maps.js';
 import type { Examiner, Symptom } from '../examine.js';
-import { cached } from '../read/programs.js';
 import { placeOf, RuleTexts } from '../read/rule-text.js';
-import type { Finding } from './finding.js';
-import { brokenTraffic, type Group } from './finding.js';
+import { brokenTraffic, type Finding, type Group } from './finding.js';
 import { explainHostProblem } from './host-causes.js';
 import { explainRuleProblem } from './rule-causes.js';
 
 export async function findingsFrom(symptoms: readonly Symptom[], examiner: Examiner): Promise<Finding[]> {
-  const groups = new Map<string, Symptom[]>();
-  for (const symptom of symptoms) cached(groups, causeKey(symptom, examiner), () => []).push(symptom);
+  const groups = groupBy(symptoms, (symptom) => causeKey(symptom, examiner));
   const texts = new RuleTexts();
   const findings: Finding[] = [];
   for (const all of groups.values()) {
     const certain = all.filter(({ doubt }) => !doubt);
-    const [first, ...rest] = certain.length > 0 ? certain : all;
-    if (!first) continue;
+    const [first = all[0]] = certain;
     const { problem, doubt } = first;
     const isAboutRules =
       problem.kind === 'taken' ||
@@ -27,7 +24,7 @@ export async function findingsFrom(symptoms: readonly Symptom[], examiner: Exami
     const cause = await (isAboutRules
       ? explainRuleProblem(problem, group, examiner, texts)
       : explainHostProblem(problem, group, examiner));
-    const traffic = brokenTraffic([first, ...rest]);
+    const traffic = brokenTraffic(certain.length > 0 ? certain : all);
     if (!doubt) {
       findings.push({ ...cause, severity: cause.severity ?? 'fault', traffic });
       continue;
@@ -58,8 +55,6 @@ function causeKey({ problem, match, client }: Symptom, { ownership }: Examiner):
       return `${problem.kind} ${problem.link.name}`;
     case 'hairpin-off':
       return `${problem.kind} ${problem.bridge.name}`;
-    case 'switched':
-      return `${problem.kind} ${family}`;
     case 'bypass':
       return `${problem.kind} ${client.kind} ${match.frontend.kind === 'clusterIP'}`;
     case 'out-of-date':

@@ -1,9 +1,9 @@
+import { cached } from '../../base/maps.js';
 import type { Match } from '../../model/decide.js';
 import type { Protocol } from '../../model/objects.js';
 import type { FrontendKind } from '../../model/plan.js';
 import type { Client } from '../clients.js';
 import type { Symptom } from '../examine.js';
-import { cached } from '../read/programs.js';
 import { formatPeer } from '../walk/packet.js';
 
 /** Stable between releases: scripts and alerts match on them. docs/troubleshooting.md lists each. */

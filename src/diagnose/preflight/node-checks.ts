@@ -1,6 +1,7 @@
 // What only a node's own kernel shows.
 import { FAMILIES, familyOf } from '../../base/address.js';
 import { cidrContains, formatCidr } from '../../base/cidr.js';
+import { cached } from '../../base/maps.js';
 import { listFlows } from '../../kernel/conntrack/flows.js';
 import { conntrackSysctls } from '../../kernel/conntrack/sysctls.js';
 import { MASQUERADE_CHAIN, SERVICE_ROUTE_TABLE } from '../../kernel/names.js';
@@ -16,7 +17,6 @@ import { DECISION_REASONS } from '../../model/reasons.js';
 import { checkArp, checkUdpFlows } from '../doctor/node-checks.js';
 import { counted, listSome, sysctlName } from '../findings/finding.js';
 import { rulesOf } from '../read/iptables.js';
-import { cached } from '../read/programs.js';
 import { placeOf, type RuleRef } from '../read/rule-text.js';
 import { nodePortAddresses } from '../target.js';
 import { argumentOf, parseMark } from '../walk/iptables-matches.js';

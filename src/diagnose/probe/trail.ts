@@ -1,6 +1,7 @@
 // Follows a probe that failed to the last place where it was seen, and says what is there.
+
 import { familyOf, type Peer } from '../../base/address.js';
-import { cidrContains, formatCidr, parseCidr } from '../../base/cidr.js';
+import { cidrContains, formatCidr, parseCidrs } from '../../base/cidr.js';
 import { NETLINK_ROUTE } from '../../kernel/netlink/framing.js';
 import { withSocket } from '../../kernel/netlink/socket.js';
 import { listNeighbours } from '../../kernel/routes/addresses.js';
@@ -265,7 +266,7 @@ export class Trail {
     const via = cluster.nodes.find((each) => gateway && addressesOf(each).includes(gateway))?.name;
     // Where a router knows the pods' ranges, the default route is right, and there are no others.
     const hosts = new Set(cluster.nodes.flatMap(addressesOf));
-    const podRanges = cluster.nodes.flatMap(({ podCIDRs }) => podCIDRs.flatMap((each) => parseCidr(each) ?? []));
+    const podRanges = cluster.nodes.flatMap(({ podCIDRs }) => parseCidrs(podCIDRs));
     const hasOthers = host.routes.some(
       ({ gateway: hop, destination }) =>
         hop &&

@@ -1,14 +1,16 @@
 // Links, addresses and routes. Routing decisions are the kernel's own, policy rules and rp_filter included.
+// The kernel is asked each question once, so that every replay of a walk sees the same state.
 import { FAMILIES, type Family, familyOf } from '../../base/address.js';
 import { type Cidr, cidrContains, parseCidr } from '../../base/cidr.js';
 import { errorCode } from '../../base/errors.js';
+import { cached } from '../../base/maps.js';
 import { NETLINK_ROUTE } from '../../kernel/netlink/framing.js';
 import { NetlinkSocket } from '../../kernel/netlink/socket.js';
 import { listAddresses, listNeighbours, type Neighbour } from '../../kernel/routes/addresses.js';
 import { type Link, listLinks, readLinkElsewhere } from '../../kernel/routes/links.js';
 import { type KernelRoute, listRoutes, lookUpRoute, type RouteType } from '../../kernel/routes/routes.js';
 import { readSysctl } from '../../kernel/sysctl.js';
-import { cached, readProcFile } from './programs.js';
+import { readProcFile } from './programs.js';
 
 const IFLA_LINKINFO = 18;
 const IFLA_GROUP = 27;

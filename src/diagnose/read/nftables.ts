@@ -1,11 +1,11 @@
 // Reads only the chains and set elements that a walk reaches, so its cost does not grow with the number of Services.
 import { errorCode } from '../../base/errors.js';
+import { cached } from '../../base/maps.js';
 import { aligned } from '../../kernel/netlink/framing.js';
 import { type Attributes, required } from '../../kernel/netlink/reader.js';
 import { Nftables } from '../../kernel/nftables/client.js';
 import type { Listed, ListedRule } from '../../kernel/nftables/listing.js';
 import { CATCH_ALL, ELEM, ELEM_FLAGS, HOOKS, NFT_DATA, SET } from '../../kernel/nftables/protocol.js';
-import { cached } from './programs.js';
 
 const NFTA_SET_DESC = 9;
 const NFTA_SET_DESC_CONCAT = 2;

@@ -1,8 +1,9 @@
 // Rules in the words of the tool that manages them.
 import { describeError } from '../../base/errors.js';
+import { cached } from '../../base/maps.js';
 import { formatTable, type TableFamily } from '../../kernel/nftables/protocol.js';
 import { type IptablesVariant, iptablesProgram } from './iptables.js';
-import { cached, listWith } from './programs.js';
+import { listWith } from './programs.js';
 
 export type RuleBackend = 'nftables' | IptablesVariant;
 

@@ -1,4 +1,5 @@
 // Follows real packets to a Service with the kernel's own rule tracing.
+
 import { setTimeout as sleep } from 'node:timers/promises';
 import { FAMILIES, familyOf } from '../../base/address.js';
 import { FairleadError } from '../../base/errors.js';
@@ -10,12 +11,12 @@ import { type Client, Clients, destinationOf } from '../clients.js';
 import { Examiner } from '../examine.js';
 import { findingsFrom } from '../findings/causes.js';
 import type { Finding } from '../findings/finding.js';
-import type { NodeInspection } from '../inspection.js';
-import { type Heading, headingOf, NotFoundError } from '../inspection.js';
+import { type Heading, headingOf, type NodeInspection, NotFoundError } from '../inspection.js';
 import { type ClientText, clientFrom, resolveOrigin } from '../origin.js';
 import { Prober } from '../probe/prober.js';
 import { RuleTexts } from '../read/rule-text.js';
 import { type AskedAbout, findService, matchesFor } from '../target.js';
+import { WALK_LIMITS } from '../walk/choices.js';
 import { formatPeer, samePeer } from '../walk/packet.js';
 import type { Collector, TracedExchange } from './events.js';
 import { describeCourse, type TracedPacket } from './hops.js';
@@ -24,7 +25,6 @@ import { liveRules, Tracer } from './table.js';
 const LOOK_EVERY_MS = 20;
 /** How long the last wanted connection may wait for its answer. */
 const ANSWER_MS = 1000;
-const WALK_LIMITS = { pickWidth: 32, walks: 128 };
 
 interface TraceQuestion {
   readonly target: AskedAbout;

@@ -21,6 +21,8 @@ export interface Limits {
   readonly walks: number;
 }
 
+export const WALK_LIMITS: Limits = { pickWidth: 32, walks: 128 };
+
 export interface Exploration<T> {
   readonly tree: Outcomes<T>;
   /** False when a limit left some branches out. */

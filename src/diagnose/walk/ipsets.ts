@@ -1,7 +1,7 @@
+import { cached } from '../../base/maps.js';
 import { type IpsetHeader, ipsetHolds, listSubsets, readIpsetHeader } from '../../kernel/ipset/membership.js';
 import type { NetlinkSocket } from '../../kernel/netlink/socket.js';
 import { PROTOCOL_NUMBERS } from '../../model/objects.js';
-import { cached } from '../read/programs.js';
 import type { Packet, Truth } from './packet.js';
 
 const KNOWN_DIMENSIONS = ['ip', 'net', 'port', 'iface'];

@@ -1,10 +1,11 @@
 // iptables matches, by module and option. One that is not listed here is unknown.
 import { addressBytes, canonicalAddress } from '../../base/address.js';
 import { type Cidr, cidrContains, parseCidr } from '../../base/cidr.js';
+import { cached } from '../../base/maps.js';
 import { PROTOCOL_NUMBERS } from '../../model/objects.js';
 import type { Extension, IptablesOption } from '../read/iptables.js';
 import type { NetworkLink } from '../read/network.js';
-import { cached, readProcFile } from '../read/programs.js';
+import { readProcFile } from '../read/programs.js';
 import { isKnown, NETWORK_BASE, readPayload, TCP_FLAGS, tcpFlagsOf } from './headers.js';
 import type { Ipsets } from './ipsets.js';
 import { trackingState } from './nft-loads.js';

@@ -1,16 +1,15 @@
 // Everything in this network namespace that can act on a packet. It is only ever read.
 import { FAMILIES, type Family, familyOf } from '../../base/address.js';
 import { errorCode, FairleadError } from '../../base/errors.js';
+import { cached } from '../../base/maps.js';
 import { IpvsClient, isIpvsLoaded } from '../../kernel/ipvs/client.js';
-import type { ListedDestination, ServerAddress } from '../../kernel/ipvs/objects.js';
-import { serverName } from '../../kernel/ipvs/objects.js';
+import { type ListedDestination, type ServerAddress, serverName } from '../../kernel/ipvs/objects.js';
 import { listTemplates, type Template } from '../../kernel/ipvs/templates.js';
 import { NETLINK_NETFILTER } from '../../kernel/netlink/framing.js';
 import { NetlinkSocket } from '../../kernel/netlink/socket.js';
 import { readLegacyTables, readTables } from '../read/iptables.js';
 import type { Network } from '../read/network.js';
 import { NftablesReader, type NftBaseChain } from '../read/nftables.js';
-import { cached } from '../read/programs.js';
 import { Ipsets } from './ipsets.js';
 import { hookIptablesChains, IPTABLES_PRIORITIES, type IptablesView } from './iptables-rule.js';
 import { hookNftChain } from './nft-rule.js';

@@ -1,10 +1,10 @@
 // Runs one nftables rule as the kernel does, from its expressions. No rule text is involved.
 import { ADDRESS_BYTES, readAddress } from '../../base/address.js';
+import { cached } from '../../base/maps.js';
 import { ADDRESS_FAMILY } from '../../kernel/netlink/framing.js';
 import { Attributes, required } from '../../kernel/netlink/reader.js';
 import type { ListedRule } from '../../kernel/nftables/listing.js';
 import type { NftablesReader, NftBaseChain, NftSet } from '../read/nftables.js';
-import { cached } from '../read/programs.js';
 import type { RuleRef } from '../read/rule-text.js';
 import { type Bits, isKnown, known, readPayload, unknownBits, writePayload } from './headers.js';
 import { hostWord, type Loaded, loadConntrack, loadFib, loadMeta, NFT_CT_LABELS, NFT_CT_MARK } from './nft-loads.js';
