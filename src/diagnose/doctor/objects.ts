@@ -24,7 +24,6 @@ export async function checkObjects(
   { isNamed, isClientNamed }: { readonly isNamed: boolean; readonly isClientNamed: boolean },
 ): Promise<Finding[]> {
   const { planner } = inspection;
-
   const findings: Finding[] = [];
   const empty: string[] = [];
   const elsewhere: string[] = [];

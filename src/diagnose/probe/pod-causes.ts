@@ -115,7 +115,7 @@ export async function lookInside(
   const isEndpoint =
     !isClient &&
     seen.destination.address === home.address &&
-    !failure.exchange?.reply?.last.destination.address.includes(home.address);
+    failure.exchange?.reply?.last.destination.address !== home.address;
   const other = isEndpoint ? seen.source.address : failure.destination.address;
   const route = await inPod(
     prober,
