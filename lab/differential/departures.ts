@@ -38,6 +38,11 @@ export const DEPARTURES: Readonly<Record<string, (difference: Difference) => boo
   'pods reach a Local load balancer without clusterCIDR': ({ knowsPods, client, destination, theirs }) =>
     !knowsPods && client === 'pod' && isUnderLocalPolicy(destination) && !theirs,
 
+  "IPVS has no second list of endpoints, so a pod's way to a Local frontend is not through INPUT": (difference) => {
+    const { mode, client, destination, theirs } = difference;
+    return mode === 'ipvs' && client === 'pod' && isUnderLocalPolicy(destination) && !theirs;
+  },
+
   'hosts inside the Service range stay reachable': ({ mode, isInServiceRange, client, destination, theirs }) =>
     mode === 'nftables' && isInServiceRange && (destination.isOnSecondLan || client === 'neighbour') && !theirs,
 };

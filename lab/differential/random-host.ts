@@ -65,7 +65,7 @@ class Settings {
       mangle('PREROUTING', `${from} -j MARK --set-mark ${hex(mark)}`);
       const isChanged = `-m mark ! --mark ${hex(mark & ~MASQUERADE_BIT)}/${hex(~MASQUERADE_BIT)}`;
       for (const chain of ['INPUT', 'FORWARD']) filter(chain, `${from} ${isChanged} -j DROP`, true);
-      if (random.oneIn(2)) mangle('OUTPUT', `-p udp -j MARK --set-mark ${hex(mark)}`);
+      if (random.oneIn(2)) mangle('OUTPUT', `-p udp -j MARK --set-xmark ${hex(mark)}/${hex(keptBits)}`);
     }
     if (random.oneIn(4)) {
       mangle('PREROUTING', '-i eth1 -m conntrack --ctstate NEW -j CONNMARK --set-mark 2');
@@ -121,8 +121,8 @@ export class RandomHost {
   readonly #settings: Readonly<Record<Family, Settings>>;
 
   /**
-   * `random` starts the same sequence at each call. kube-proxy takes anybody's masquerade bit for its own and Fairlead
-   * does not, so Fairlead with that bit must do what kube-proxy does without it.
+   * `random` starts the same sequence at each call. kube-proxy masquerades by a bit that anybody may set or clear, and
+   * Fairlead does not. So whatever others do to that bit, Fairlead must do what kube-proxy does when they leave it alone.
    */
   constructor(lab: Lab, twin: Twin, random: () => Random, isKubeProxys: boolean) {
     const keptBits = isKubeProxys ? ~MASQUERADE_BIT : ~0;
