@@ -154,6 +154,7 @@ COMMIT
     'host-ports': new RegExp(`chain CNI-DN-.*${shared.id}`),
     'forward-policy': new RegExp(`iptables-${other}, table filter, chain FORWARD, policy`),
     firewall: new RegExp(`iptables-${other}, table filter, chain FORWARD, rule 1`),
+    'ipvs-hooks': new RegExp(`^${local.id}: nftables picks at its \\w+: this client may use every endpoint.*$`),
     'masquerade-mark': /chain FORWARD, rule 2: .*\nnftables, table ip vpn, chain out, handle/,
     'leftover-rules': new RegExp(`iptables-${other}, table nat, chain KUBE-SERVICES, rule 1`),
     'stale-udp': new RegExp(`to ${dns.clusterIP().address}:80, pinned to 10.244.3.11`),
@@ -176,6 +177,7 @@ async function everyDifference(lab: Lab): Promise<void> {
     rows.map(({ code }) => code),
   );
   for (const { code } of report.changes) assert.match(textOf(report, code), expected[code] ?? /^$/, code);
+  if (from === 'ipvs') assert.match(textOf(await onNode(lab), 'ipvs-hooks'), expected['ipvs-hooks'] ?? /^$/);
   // The rest does not depend on the mode that kube-proxy runs in.
   if (from !== 'nftables') return;
 

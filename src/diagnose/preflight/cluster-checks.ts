@@ -8,7 +8,7 @@ import type { Service } from '../../model/objects.js';
 import type { Frontend, Notice, ServicePlan } from '../../model/plan.js';
 import { NO_ENDPOINTS } from '../../model/policies.js';
 import { isRange } from '../../model/port-ranges.js';
-import { defaultScheduler } from '../../model/schedulers.js';
+import { defaultScheduler, SCHEDULING_REASONS, schedulingOf } from '../../model/schedulers.js';
 import { listSome } from '../findings/finding.js';
 import { flatten } from '../read/running-proxy.js';
 import { plansOf } from '../target.js';
@@ -150,6 +150,23 @@ export function localPolicies(swap: Swap): Touched[] {
     const { homes, lacking } = placesOf(swap, plans);
     if (lacking.length > 0) return `it has no endpoint on ${listSome(lacking)}, where Local traffic will be dropped`;
     return isExternal && homes > 1 && "pods and nodes will reach other nodes' endpoints too";
+  });
+}
+
+export function pickedByRules({ after }: Swap): Touched[] {
+  return eachService(after, (_, plans) => {
+    for (const plan of plans) {
+      for (const port of plan.ports) {
+        for (const frontend of port.frontends) {
+          for (const { route } of frontend.policy.rules) {
+            if (route.action !== 'forward') continue;
+            const { by, reason } = schedulingOf(after.plans[plan.family].node, plan, port, frontend, route.pool);
+            if (by === 'rules') return `nftables picks at its ${frontend.kind}: ${SCHEDULING_REASONS[reason]}`;
+          }
+        }
+      }
+    }
+    return false;
   });
 }
 

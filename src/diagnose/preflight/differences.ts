@@ -131,8 +131,17 @@ export const DIFFERENCES: readonly Difference[] = [
     onNode: node.firewalls,
   },
   {
+    code: 'ipvs-hooks',
+    summary: 'Connections that IPVS cannot serve meet `FORWARD` rules, not those of `INPUT` and `OUTPUT`',
+    arises: (from, to) => from === 'ipvs' && to === 'ipvs',
+    onNode: async (swap, here) => {
+      const services = cluster.pickedByRules(swap);
+      return services.length > 0 && (await node.firewalls(swap, here)).length > 0 ? services : [];
+    },
+  },
+  {
     code: 'masquerade-mark',
-    summary: "Another program's packet mark no longer masquerades",
+    summary: "Another program's packet mark no longer decides on masquerading",
     onNode: node.foreignMarks,
   },
   { code: 'leftover-rules', summary: 'Rules of other modes and backends are removed', onNode: node.leftovers },
