@@ -9,7 +9,8 @@ const NODE = process.execPath;
 const IPVS_SHARDS = 2;
 const MATRIX_AND_FOUNDING_CASES = [
   'matrix',
-  'third-node',
+  'third-node-routed',
+  'third-node-vxlan',
   'local-policy-from-inside',
   'host-port-same-port',
   'announced-address',
@@ -93,10 +94,14 @@ export function usualJobs() {
 
 export function longJobs() {
   const targets = ['nftables', 'iptables-nft', 'iptables-legacy', 'ipvs'];
+  // After IPVS has used an IPIP tunnel, also under kube-proxy, Linux 5.10 never finishes deleting the namespace, and
+  // loads no further network module. So that scenario gets a guest of its own.
   const onKernel = (kernel, target) =>
-    scenarios('kernels', `${target} on ${kernel}`, target, ['--kernel', kernel, ...MATRIX_AND_FOUNDING_CASES], {
-      needs: ['machine', kernel],
-    });
+    [MATRIX_AND_FOUNDING_CASES, ['third-node-ipip']].map((names) =>
+      scenarios('kernels', `${target} on ${kernel}, ${names[0]}`, target, ['--kernel', kernel, ...names], {
+        needs: ['machine', kernel],
+      }),
+    );
   const differential = (target) =>
     scenarios('differential', `differential ${target}`, target, ['differential'], {
       env: { DIFFERENTIAL_HOSTS: target === 'ipvs' ? '30' : '500' },
@@ -116,8 +121,8 @@ export function longJobs() {
     ),
     scenarios('balancer', 'balancer bgp', 'nftables', ['bgp-scale'], { env: { BGP_ADDRESSES: '5000' } }),
     ...targets.map(differential),
-    ...targets.map((target) => onKernel('debian-11', target)),
-    onKernel('current', 'ipvs'),
+    ...targets.flatMap((target) => onKernel('debian-11', target)),
+    ...onKernel('current', 'ipvs'),
     ...properties.map((file) => ({ ...testFile(file), part: 'properties', env: { PROPERTY_SCALE: '20' } })),
   ];
 }
