@@ -153,13 +153,14 @@ async function restartsAndFaults(lab: Lab): Promise<void> {
   const { router: host } = lab.cluster;
   const from = a.addresses.IPv4;
   await all([
-    host.ip(...[201, 202, 203, 204].map((number) => `addr add ${lan(number)}/24 dev lan`)),
+    host.ip(...[201, 202, 203, 204, 205, 206, 207].map((number) => `addr add ${lan(number)}/24 dev lan`)),
     host.nft(`table ip wall {
       set seen { typeof ip daddr . ip ttl . th sport . th dport; flags dynamic; size 4096; }
       chain in {
         type filter hook input priority 0;
         th dport { 179, 3784 } add @seen { ip daddr . ip ttl . th sport . th dport }
         ip daddr ${lan(203)} tcp dport 179 drop
+        ip daddr ${lan(206)} ip saddr != ${from} drop
       }
     }`),
     prepareResources(lab),
@@ -170,6 +171,9 @@ async function restartsAndFaults(lab: Lab): Promise<void> {
     { name: 'word', from, at: lan(202), options: 'direct; password "theirs";' },
     { name: 'wall', from, at: lan(203) },
     { name: 'taken', from, at: lan(204) },
+    { name: 'locked', from, at: lan(205), options: 'direct; password "theirs";' },
+    { name: 'shy', from, at: lan(206), options: 'direct; password "theirs";' },
+    { name: 'stranger', from, at: lan(207), peerAs: 64999, options: 'direct; password "ours";' },
   ]);
   const other = `router id ${from}; protocol device {}
     protocol bgp { local as ${NODES_AS}; neighbor ${lan(204)} as ${ROUTER_AS}; connect delay time 1; ipv4 { import none; export none; }; }`;
@@ -187,6 +191,9 @@ async function restartsAndFaults(lab: Lab): Promise<void> {
     peer('word', lan(202), { password: 'ours', connectTime: '10m', bfdProfile: 'passive' }),
     peer('wall', lan(203), { connectTime: '1s', ebgpMultiHop: true }),
     peer('taken', lan(204)),
+    peer('locked', lan(205)),
+    peer('shy', lan(206), { password: 'ours' }),
+    peer('stranger', lan(207), { password: 'ours' }),
   );
   const [first] = await startSpeakers(lab, [a], '--lb-lease-duration=8s');
   await balancer(lab, '198.18.1.1', { families: ['IPv4'], endpoints: [lab.pods.a1] });
@@ -201,16 +208,22 @@ async function restartsAndFaults(lab: Lab): Promise<void> {
     assert.deepEqual(ttlsAt(202, 179), [1], 'one hop and a long connectTime');
     assert.deepEqual([ttlsAt(201, 3784), ttlsAt(202, 3784)], [[255], []], 'passiveMode');
   });
-  const causes = async () =>
-    (await doctor(a)).findings.filter(({ code }) => /^(bgp|bird)-/.test(code)).map(({ summary }) => summary);
+  const causes = async (...flags: string[]) =>
+    (await doctor(a, ...flags)).findings.filter(({ code }) => /^(bgp|bird)-/.test(code)).map(({ summary }) => summary);
   await eventually(async () => {
     assert.deepEqual((await causes()).map((text) => text.replace('The BGP session with ', '')).sort(), [
+      'locked is down: the router expects a password',
       'number is down: the router has another AS',
+      'shy is down: the password is wrong, or else port 179 is blocked',
+      'stranger is down: the router expects another AS of this node',
       'taken is down: another speaker runs on this node',
-      'wall is down: port 179 is blocked, or else the router expects a password',
-      'word is down: the password is wrong, or else port 179 is blocked',
+      'wall is down: port 179 is blocked',
+      'word is down: the password is wrong',
     ]);
   }, 60_000);
+  await host.nft('flush set ip wall seen');
+  assert.match(String(await causes('--probes=none')), /word is down: it takes TCP probes to tell why/);
+  assert.doesNotMatch(await host.run('nft', ['list', 'set', 'ip', 'wall', 'seen']), new RegExp(`${lan(202)} . 64 `));
 
   // As a kubelet does it, the signal goes to the first process alone.
   process.kill(first?.pid ?? assert.fail('BIRD did not start'), 'SIGTERM');

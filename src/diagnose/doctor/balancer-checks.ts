@@ -5,8 +5,8 @@ import { commandLine, type Finding } from '../findings/finding.js';
 import type { Inspection } from '../inspection.js';
 import { checkMetalLb } from './metallb-checks.js';
 
-/** `key` names the only Service of interest. */
-export async function checkBalancer(inspection: Inspection, key?: string): Promise<Finding[]> {
+/** `key` names the only Service of interest. Only if it `maySend` does it dial a BGP peer. */
+export async function checkBalancer(inspection: Inspection, maySend: boolean, key?: string): Promise<Finding[]> {
   const pending = [...inspection.planner.cluster.services].flatMap(([each, service]): Finding | [] => {
     const { type, ingress, hasNamedBalancer, proxyName } = service;
     const isOurs = isBalanced(service, inspection.settings.plan);
@@ -42,7 +42,7 @@ export async function checkBalancer(inspection: Inspection, key?: string): Promi
       fix: { summary: cure, commands: [] },
     };
   });
-  return [...pending, ...announced, ...(isOnPath ? await checkMetalLb(inspection, key) : [])];
+  return [...pending, ...announced, ...(isOnPath ? await checkMetalLb(inspection, maySend, key) : [])];
 }
 
 type Fault = Pick<Finding, 'code' | 'severity' | 'summary' | 'breaks'> & { readonly cure: string };

@@ -132,7 +132,8 @@ function hasLasted({ code, summary, traffic }: Finding, earlier: readonly Findin
   );
 }
 
-async function readNode(inspection: NodeInspection, { target: asked, from, via }: DoctorQuestion): Promise<Reading> {
+async function readNode(inspection: NodeInspection, question: DoctorQuestion): Promise<Reading> {
+  const { target: asked, from, via, protocols } = question;
   const isBlind = inspection.apiFailure !== undefined && inspection.cluster.services.length === 0;
   const named = asked && 'key' in asked && !isBlind ? findService(inspection, asked) : undefined;
   const matches = asked ? matchesFor(inspection, asked) : matchesOf(inspection);
@@ -173,7 +174,7 @@ async function readNode(inspection: NodeInspection, { target: asked, from, via }
     ...(origin && key !== undefined ? checkSourceRanges(inspection, turnedAway) : []),
     ...(named && !origin ? noteClosedAddresses(inspection, matches) : []),
     ...checkNotices(inspection, key),
-    ...(await checkBalancer(inspection, key)),
+    ...(await checkBalancer(inspection, protocols.includes('TCP'), key)),
     ...checkProxy(inspection),
   ];
   const unchecked = [

@@ -2,16 +2,22 @@
 import { connect } from 'node:net';
 import { addressBytes, familyOf, joinHostPort } from '../../base/address.js';
 import { errorCode } from '../../base/errors.js';
+import type { Host } from '../../model/options.js';
 import type { BgpSession } from '../../model/status.js';
 import { commandLine, type Finding } from '../findings/finding.js';
 import type { Inspection } from '../inspection.js';
 import { readProcFile } from '../read/programs.js';
 
 const DIAL_MS = 1500;
+const MOST_SOURCES = 8;
 const BREAKS = 'The router sends nothing to this node.';
 
+type Diagnosis = [cause: string, cure: string];
+
+const UNTRIED: Diagnosis = ['it takes TCP probes to tell why', 'Run doctor again with --probes=tcp.'];
+
 /** With a `key`, a broken resource may have nothing to do with that Service. */
-export async function checkMetalLb({ proxy }: Inspection, key?: string): Promise<Finding[]> {
+export async function checkMetalLb({ proxy, host }: Inspection, maySend: boolean, key?: string): Promise<Finding[]> {
   const { resourceFaults = [], speaker, options } = proxy?.status ?? {};
   const namespace = options?.balancer?.namespace ?? '';
   const findings = resourceFaults.map(
@@ -54,7 +60,7 @@ export async function checkMetalLb({ proxy }: Inspection, key?: string): Promise
   }
   const down = (speaker?.sessions ?? []).filter(({ isUp }) => !isUp);
   const explain = async (session: BgpSession): Promise<Finding> => {
-    const [cause, cure] = await whyDown(session);
+    const [cause, cure] = whyDown(session) ?? (maySend ? await whySilent(session, host) : UNTRIED);
     return {
       ...fault,
       code: 'bgp-session-down',
@@ -66,8 +72,8 @@ export async function checkMetalLb({ proxy }: Inspection, key?: string): Promise
   return [...findings, ...(await Promise.all(down.map(explain)))];
 }
 
-async function whyDown(session: BgpSession): Promise<[cause: string, cure: string]> {
-  const { error = '', port, hasPassword } = session;
+function whyDown(session: BgpSession): Diagnosis | undefined {
+  const { error = '' } = session;
   if (/Bad peer AS/.test(error)) {
     return error.startsWith('Received')
       ? ['the router expects another AS of this node', 'Correct myASN, or the router.']
@@ -80,11 +86,30 @@ async function whyDown(session: BgpSession): Promise<[cause: string, cure: strin
     ];
   if (/BFD/.test(error))
     return ['BFD gets no answer', 'Let UDP ports 3784 and 4784 pass, and turn BFD on at the router.'];
-  // A wrong TCP MD5 signature gets no answer at all, just as from a firewall. So we dial without any.
-  const [atPort, beside] = await Promise.all([dial(session, port), dial(session, port === 1 ? 2 : 1)]);
+  return undefined;
+}
+
+/**
+ * A router says nothing at all to a missing or wrong TCP MD5 signature, just as a firewall does. But it expects one only
+ * from its neighbours' addresses, so a dial from another address of this node shows whether the port itself is open.
+ */
+async function whySilent(session: BgpSession, host: Host): Promise<Diagnosis> {
+  const { address, error, port, hasPassword, state } = session;
+  const knock = async (source?: string) => {
+    const [atPort, beside] = await Promise.all([port, port === 1 ? 2 : 1].map((each) => dial(address, each, source)));
+    return { atPort, beside };
+  };
+  const sources = [...new Set(host.addresses.map((each) => each.address))].filter(
+    (each) => familyOf(each) === familyOf(address) && !/^(?:127\.|169\.254\.|::1$|fe80:)/.test(each),
+  );
+  const [{ atPort, beside }, ...all] = await Promise.all([
+    knock(session.source),
+    ...sources.slice(0, MOST_SOURCES).map(knock),
+  ]);
   if (atPort === 'open' && hasPassword && !error)
     return ['the router expects no password', 'Give both the same password, or neither one.'];
-  if (atPort === 'open')
+  // BIRD stays in the state Connect for as long as its signed dial gets no answer.
+  if (atPort === 'open' || (atPort === 'silent' && hasPassword && error && state !== 'Connect'))
     return ['the router turns this node away', 'Add the node to its neighbours, and read its log.'];
   if (atPort === 'EADDRNOTAVAIL')
     return ['this node does not have the sourceAddress', 'Give the BGPPeer nodeSelectors.'];
@@ -93,6 +118,14 @@ async function whyDown(session: BgpSession): Promise<[cause: string, cure: strin
       `port ${port} is blocked or closed (${atPort})`,
       'Check peerAddress, firewalls, and that the router listens.',
     ];
+  if (all.some((each) => each.atPort === 'open'))
+    return [
+      hasPassword ? 'the password is wrong' : 'the router expects a password',
+      `Give both the same password. Port ${port} answers another address of this node.`,
+    ];
+  // One of them is the session's own address, whose silence proves nothing.
+  if (all.filter((each) => each.atPort === 'silent' && each.beside === 'ECONNREFUSED').length > 1)
+    return [`port ${port} is blocked`, 'Check firewalls. If one admits only neighbours there, compare the passwords.'];
   if (beside === 'silent')
     return [`port ${port} is blocked, or the router is away`, 'Check peerAddress and firewalls.'];
   return hasPassword
@@ -104,7 +137,7 @@ async function whyDown(session: BgpSession): Promise<[cause: string, cure: strin
 }
 
 /** Resolves to `open`, `silent` or the error's code. */
-function dial({ address: host, source: localAddress }: BgpSession, port: number): Promise<string> {
+function dial(host: string, port: number, localAddress?: string): Promise<string> {
   const socket = connect({ host, port, localAddress, timeout: DIAL_MS });
   return new Promise<string>((resolve) => {
     socket.on('connect', () => resolve('open')).on('timeout', () => resolve('silent'));
