@@ -31,7 +31,7 @@ loadBalancer:
   metalLB:
     # Follow MetalLB's resources in this namespace, which must exist.
     namespace: ""
-    # Run BIRD on every node, and let the proxies read the Secrets of that namespace.
+    # Run BIRD on every node. The proxies may then read that namespace's Secrets, and each write its own BGPNodeStatus.
     bgp: false
     # Add those of the six CRDs that the cluster lacks. The chart never changes or removes one.
     installCRDs: false

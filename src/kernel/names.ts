@@ -61,3 +61,6 @@ export const STAND_IN = { IPv4: '255.255.250.23', IPv6: '100::fa17' } as const;
 
 /** The load balancer's table, in the families arp and ip6, and the link to which its addresses are routed. */
 export const ANNOUNCER = { table: 'fairlead-announcer', link: 'fairlead-lb' } as const;
+
+/** With BGP, it drops the packets that would go back to the router. */
+export const LOOP_GUARD_TABLE = 'fairlead-bgp';

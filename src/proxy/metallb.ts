@@ -2,20 +2,24 @@
 import { join } from 'node:path';
 import type { Logger } from '../base/log.js';
 import type { Settings } from '../config/settings.js';
+import { startReporting } from '../followers/bgp/report.js';
 import { Speaker } from '../followers/bgp/speaker.js';
 import type { BalancerSetup } from '../model/balancer/setup.js';
 import type { BgpSession, ProxyStatus } from '../model/status.js';
 import { MetalLbResources } from '../source/metallb/resources.js';
-import type { KubernetesEvent } from '../source/source.js';
+import type { Source } from '../source/source.js';
 import type { Metrics } from './metrics/registry.js';
 import type { Peers } from './peers.js';
+
+const NODE_STATUS = { apiVersion: 'fairlead.internal/v1', kind: 'BGPNodeStatus' };
 
 export class MetalLb {
   readonly resources: MetalLbResources;
   readonly #settings: Settings;
   readonly #log: Logger;
   #speaker?: Speaker;
-  #publish?: (event: KubernetesEvent) => void;
+  #source?: Source;
+  #reporting?: { stop(): Promise<void> };
 
   constructor(settings: Settings, namespace: string, base: BalancerSetup, log: Logger) {
     const { birdFolder } = settings;
@@ -32,7 +36,8 @@ export class MetalLb {
   }
 
   /** For before the followers are made. */
-  attach(cluster: Peers, metrics: Metrics): void {
+  attach(cluster: Peers, metrics: Metrics, source: Source): void {
+    this.#source = source;
     const { birdFolder: folder, announcer, plan } = this.#settings;
     if (folder && announcer) {
       const onSession = (session: BgpSession): void => this.#tell(session);
@@ -45,28 +50,49 @@ export class MetalLb {
         onSession,
       });
       cluster.speaker = this.#speaker;
+      this.#report(this.#speaker, cluster, source);
     }
     addMetalLbMetrics(metrics, () => this.status);
   }
 
   /** For when the first lists are in. */
-  start(publish: (event: KubernetesEvent) => void, onSetup: (setup: BalancerSetup) => void): void {
-    this.#publish = publish;
-    this.resources.start(publish, () => {
-      const { setup, passwords } = this.resources;
-      onSetup(setup);
-      this.#speaker?.setPeers(setup.peers, passwords);
-    });
+  start(onSetup: (setup: BalancerSetup) => void): void {
+    this.resources.start(
+      (event) => this.#source?.publish(event),
+      () => {
+        const { setup, passwords } = this.resources;
+        onSetup(setup);
+        this.#speaker?.setSetup(setup, passwords);
+      },
+    );
   }
 
   async stop(): Promise<void> {
+    // Its write ends with the source, and a server that hangs must not hold up a handover.
+    void this.#reporting?.stop();
     await this.#speaker?.stop();
+  }
+
+  #report(speaker: Speaker, { nodes }: Peers, source: Source): void {
+    const [name, { namespace }] = [this.#settings.plan.nodeName, this.resources.followed];
+    const write = async (status: object): Promise<void> => {
+      const uid = nodes.get(name)?.uid;
+      // So it goes when its Node does.
+      const ownerReferences = uid ? [{ apiVersion: 'v1', kind: 'Node', name, uid }] : undefined;
+      await source.write?.(`/apis/${NODE_STATUS.apiVersion}/namespaces/${namespace}/bgpnodestatuses`, {
+        ...NODE_STATUS,
+        metadata: { name, ownerReferences },
+        status,
+      });
+    };
+    const options = { log: this.#log, write, read: () => speaker.nodeStatus, nodeCount: () => nodes.size };
+    if (source.write) this.#reporting = startReporting(options);
   }
 
   #tell({ peer: name, isUp, error }: BgpSession): void {
     if (isUp) this.#log.info('A BGP session is up', { peer: name });
     else this.#log.warn('A BGP session is down', { peer: name, cause: error });
-    this.#publish?.({
+    this.#source?.publish({
       type: isUp ? 'Normal' : 'Warning',
       regarding: this.resources.referenceTo('BGPPeer', name),
       reason: isUp ? 'SessionUp' : 'SessionDown',

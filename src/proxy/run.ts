@@ -157,10 +157,7 @@ class RunningProxy {
       await this.#node.waitUntilUsable(settings.source.kind === 'api' ? API_WAITS : NO_WAITS, signal);
       this.#families.require(this.#node.primaryFamily);
       this.#node.checkPodFamily(this.#families.loops.length === 1);
-      this.#metalLb?.start(
-        (event) => source.publish(event),
-        (setup) => feed.setBalancerSetup(setup),
-      );
+      this.#metalLb?.start((setup) => feed.setBalancerSetup(setup));
       await feed.start(new Planner(this.#planOptions, this.#capabilities), this.#families.loops);
       this.#peers?.start();
       this.#isPlanned = true;
@@ -214,7 +211,7 @@ class RunningProxy {
       onBroken: (error) => this.end(error),
     });
     this.#peers = peers;
-    this.#metalLb?.attach(peers, this.#telemetry.metrics);
+    this.#metalLb?.attach(peers, this.#telemetry.metrics, source);
     this.#closers.push(
       () => peers.stop(),
       () => this.#metalLb?.stop(),

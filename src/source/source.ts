@@ -63,6 +63,11 @@ export interface KubernetesEvent {
   readonly note: string;
 }
 
+export interface NamedObject {
+  readonly metadata: { readonly name: string; readonly [field: string]: unknown };
+  readonly [field: string]: unknown;
+}
+
 /** Cluster state and its changes. A source logs and retries its own failures, and reports only real changes. */
 export interface Source {
   /** Rejects only for what no retry can mend, such as a broken kubeconfig or manifests that were never readable. */
@@ -71,6 +76,8 @@ export interface Source {
   currentAt(): number | undefined;
   /** Queues an Event for the API server, where there is one. What another node has said already is not repeated. */
   publish(event: KubernetesEvent): void;
+  /** Merges an object into the one of its name in that collection, or creates it. Only with an API server. */
+  write?(collection: string, object: NamedObject): Promise<void>;
   /** The API server's release, such as `1.34`. It takes at most a second, and is undefined while unknown. */
   release?(): Promise<string | undefined>;
   stop(): Promise<void>;

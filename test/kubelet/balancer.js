@@ -74,6 +74,11 @@ export async function showLoadBalancer(t, cluster, reaches, upgrade) {
     assert.equal((await outside.run('ip', ['route', 'show', routed.address])).match(/via/g).length, 2),
   );
 
+  await soon(async () => {
+    const table = await cluster.kubectl('get', 'bgpnodestatuses', `--namespace=${NAMESPACE}`);
+    assert.equal(table.match(/^\w+ +1\/1 +1 /gm)?.length, 2, table);
+  });
+
   const history = async () => {
     const protocols = await outside.run('birdc', ['-s', join(cluster.folder, 'router.ctl'), 'show protocols all']);
     return protocols.match(/Import (updates|withdraws): +\d+/g);

@@ -7,12 +7,16 @@ import { FAMILIES } from '../../../src/base/address.js';
 import { ManifestsBacking } from '../../../src/conformance/cluster/backing.js';
 import {
   all,
+  at,
   both,
+  type Dual,
   eachPath,
   eventually,
   expectTraffic,
+  inBoth,
   type Lab,
   nodeObject,
+  POD_PORT,
   probe,
   type Scenario,
   type Service,
@@ -23,9 +27,10 @@ import {
   until,
   whoAnswered,
 } from '../../../src/conformance/index.js';
-import { NO_PROXIES, prepareResources, resource, speaking } from './resources.js';
+import { inZone, NO_PROXIES, prepareResources, resource, speaking } from './resources.js';
 import {
   BirdRouter,
+  COPY_TABLE,
   distantClient,
   expectPaths,
   NODES_AS,
@@ -38,6 +43,8 @@ import {
 import { cutOff } from './support.js';
 
 const ADDRESSES = Number(process.env.BGP_ADDRESSES ?? 50);
+/** One at a time, each timed. */
+const ADDED = Math.max(9, Math.round(ADDRESSES / 50));
 /** So many clients all miss one of three paths less than once in a million times. */
 const CLIENTS = 40;
 const POOL = [resource('IPAddressPool', 'routed', { addresses: both(ROUTED) }), resource('BGPAdvertisement', 'all')];
@@ -73,12 +80,12 @@ async function peerWithAll(lab: Lab, hasBfd: boolean): Promise<BirdRouter> {
 
 async function serves(lab: Lab): Promise<void> {
   const { a, b, c } = lab.nodes;
-  const { a1, b1, c1 } = lab.pods;
+  const { a2, b2, c2 } = lab.pods;
   const router = await peerWithAll(lab, false);
   const clients = clientsOf(lab);
   const [web, edge, empty] = await all([
-    lab.service({ type: 'LoadBalancer', endpoints: [a1, b1] }),
-    lab.service({ type: 'LoadBalancer', endpoints: [a1, b1], externalTrafficPolicy: 'Local' }),
+    lab.service({ type: 'LoadBalancer', endpoints: [a2, b2] }),
+    lab.service({ type: 'LoadBalancer', endpoints: [a2, b2], externalTrafficPolicy: 'Local' }),
     lab.service({ type: 'LoadBalancer', endpoints: [] }),
   ]);
   await all([expectPaths(lab, addressesOf(web), [a, b, c]), expectPaths(lab, addressesOf(edge), [a, b])]);
@@ -87,8 +94,8 @@ async function serves(lab: Lab): Promise<void> {
     eventually(async () => {
       const ask = (service: Service) => all(clients.map((client) => probe(client, service.loadBalancer(path))));
       const [spread, local] = [await ask(web), await ask(edge)];
-      assert.deepEqual([...new Set(spread.map(whoAnswered))].sort(), ['a1', 'b1']);
-      assert.deepEqual([...new Set(local.map(whoAnswered))].sort(), ['a1', 'b1']);
+      assert.deepEqual([...new Set(spread.map(whoAnswered))].sort(), ['a2', 'b2']);
+      assert.deepEqual([...new Set(local.map(whoAnswered))].sort(), ['a2', 'b2']);
       const entries = spread.map(
         (each) => each.kind === 'answered' && [a, b, c].find((node) => node.owns(each.sees))?.name,
       );
@@ -97,34 +104,98 @@ async function serves(lab: Lab): Promise<void> {
     }),
   );
 
-  // The router replaces an IPv6 route of several paths in two steps, and would itself lose packets in between.
-  const targets = [...TCP_PATHS.map((path) => web.loadBalancer(path)), edge.loadBalancer(TCP4)];
-  const streams = clients.slice(0, 3).map((client) => lab.stream(client, targets, { everyMs: 40 }));
+  const targets = [web, edge].flatMap((service) => TCP_PATHS.map((path) => service.loadBalancer(path)));
+  const streams = targets.map((target, index) => lab.stream(distantClient(lab, index + 1), target, { everyMs: 40 }));
   const before = await router.history();
   await a.proxy.kill();
   await lab.cluster.runProxies({ a: speaking(lab, a), b: speaking(lab, b), c: speaking(lab, c) });
   await until('a steers BIRD again', async () => (await a.proxy.metric('fairlead_bgp_advertised_prefixes')) === 4);
   assert.deepEqual(await router.history(), before, 'a restart withdrew a route or ended a session');
 
-  // A rolling update. A node withdraws while its last pod still serves.
-  for (const [endpoints, nodes] of [
-    [[terminating(a1), b1], [b]],
-    [
-      [b1, c1],
-      [b, c],
-    ],
-    [[terminating(b1), c1], [c]],
-  ] as const) {
-    await edge.update({ endpoints });
-    await expectPaths(lab, addressesOf(edge), nodes);
+  // A rolling update of both. Under the Local policy a node withdraws while its last pod still serves.
+  for (const { endpoints, nodes, ended } of [
+    { endpoints: [terminating(a2), b2], nodes: [b] },
+    { endpoints: [b2, c2], nodes: [b, c], ended: a2 },
+    { endpoints: [terminating(b2), c2], nodes: [c] },
+    { endpoints: [c2], nodes: [c], ended: b2 },
+  ]) {
+    await all([web, edge].map((service) => service.update({ endpoints })));
+    await all([expectPaths(lab, addressesOf(edge), nodes), expectPaths(lab, addressesOf(web), [a, b, c])]);
+    await ended?.nft(
+      `table inet ended { chain in { type filter hook input priority 0; tcp dport ${POD_PORT} drop; }; }`,
+    );
+    await all(streams.map((stream) => stream.advance(3)));
   }
   await all(streams.map((stream) => stream.expectNoFailure()));
 
   // When the only pod moves, its node gives the next a second to advertise. A slow machine only lengthens that.
   const movedAt = performance.now();
-  await edge.write({ endpoints: [terminating(c1), a1] });
+  await edge.write({ endpoints: [terminating(c2), lab.pods.a1] });
   await expectPaths(lab, addressesOf(edge), [a]);
   assert.ok(performance.now() - movedAt >= 1000, 'c withdrew at once');
+
+  await dropsStrays(lab);
+}
+
+/** Node c advertises an aggregate, in which real hosts have addresses too. */
+async function dropsStrays(lab: Lab): Promise<void> {
+  const { outside, nodes, pods, cluster } = lab;
+  const [{ c }, { c1, c2 }, { router }] = [nodes, pods, cluster];
+  const inside = (number: number): Dual => ({ IPv4: `198.18.250.${number}`, IPv6: `fd00:18::fa:${number}` });
+  const [served, unused, beyond, onNode, inPod] = [inside(1), inside(2), inside(3), inside(4), inside(5)];
+  const lengths = { aggregationLength: 24, aggregationLengthV6: 112 };
+  await all([
+    lab.apply(resource('BGPAdvertisement', 'wide', { ...lengths, nodeSelectors: [inZone('west')] })),
+    router.ip(...inBoth((family) => `route add ${beyond[family]} via ${outside.addresses[family]}`)),
+    router.run('ip', ['-6', 'route', 'add', beyond.IPv6, 'via', outside.addresses.IPv6, 'table', String(COPY_TABLE)]),
+    outside.ip(
+      ...inBoth((family) => [
+        `addr add ${beyond[family]} dev lo`,
+        `route add ${c.podCidrs[family]} via ${c.addresses[family]}`,
+      ]),
+    ),
+    c.addAddresses(onNode, 'lo'),
+    c.ip(...inBoth((family) => `route add ${inPod[family]} via ${c2.addresses[family]}`)),
+    c2.ip(...inBoth((family) => `addr add ${inPod[family]} dev lo`)),
+    router.nft(`table inet loops {
+      counter returned {}
+      chain in {
+        type filter hook prerouting priority 0;
+        ip daddr { ${served.IPv4}, ${unused.IPv4} } ip ttl < 63 counter name returned drop
+        ip6 daddr { ${served.IPv6}, ${unused.IPv6} } ip6 hoplimit < 63 counter name returned drop
+      }
+    }`),
+  ]);
+  const web = await lab.service({ type: 'LoadBalancer', loadBalancerIPs: served, endpoints: [pods.a1] });
+  await all([
+    expectPaths(lab, served, Object.values(nodes)),
+    expectPaths(lab, { IPv4: '198.18.250.0/24', IPv6: 'fd00:18::fa:0/112' }, [c]),
+  ]);
+  const client = distantClient(lab, 1);
+  const countReturned = async (): Promise<number> => {
+    await eachPath((path) => [served, unused].map((each) => expectTraffic(client, at(each, 81, path), 'dropped')));
+    return Number(/packets (\d+)/.exec(await router.nft('reset counter inet loops returned'))?.[1]);
+  };
+  assert.equal(await countReturned(), 0);
+
+  for (const host of [outside, c]) lab.serve(host, { port: POD_PORT, protocols: ['TCP'] });
+  await eachPath(
+    (path) => [
+      ...[c, c1].map((from) => expectTraffic(from, at(beyond, POD_PORT, path), { reaches: [outside] })),
+      expectTraffic(outside.from(beyond), web.loadBalancer(path), { reaches: [pods.a1] }),
+      expectTraffic(client, at(onNode, POD_PORT, path), { reaches: [c] }),
+      expectTraffic(client, at(inPod, POD_PORT, path), { reaches: [c2] }),
+    ],
+    TCP_PATHS,
+  );
+
+  const countTables = async () => (await c.nft('list tables')).match(/fairlead-bgp/g)?.length ?? 0;
+  await c.nft('delete table ip fairlead-bgp; delete table ip6 fairlead-bgp');
+  await until('the tables are back', async () => (await countTables()) === 2);
+  // BIRD goes on for the length of its lease, which shows what becomes of the packets without them.
+  await c.proxy.restart();
+  await until('the tables are gone', async () => (await countTables()) === 0);
+  assert.ok((await countReturned()) > 0);
 }
 
 async function losesNode(lab: Lab): Promise<void> {
@@ -245,9 +316,12 @@ async function peersWithFrr(lab: Lab): Promise<void> {
 /** From manifests, since an API server takes minutes to be given so many. */
 async function scales(lab: Lab): Promise<void> {
   const { a } = lab.nodes;
-  const at = lab.cluster.router.addresses.IPv4;
-  const router = new BirdRouter(lab, [{ name: 'a', from: a.addresses.IPv4, at }]);
-  await routeThroughRouter(lab);
+  const gateways = { a: lab.cluster.router.addresses.IPv4, twin: '192.168.50.201' };
+  await all([routeThroughRouter(lab), lab.cluster.router.ip(`addr add ${gateways.twin}/24 dev lan`)]);
+  const router = new BirdRouter(
+    lab,
+    Object.entries(gateways).map(([name, at]) => ({ name, from: a.addresses.IPv4, at })),
+  );
   const parent = join(lab.cluster.folder, 'own');
   mkdirSync(parent);
   const files = new ManifestsBacking(parent);
@@ -256,7 +330,12 @@ async function scales(lab: Lab): Promise<void> {
   const add = (name: string, items: object[]) =>
     files.apply({ apiVersion: 'v1', kind: 'List', metadata: { name }, items });
   const services = Array.from({ length: ADDRESSES }, draft);
-  await add('first', [nodeObject(a), ...POOL, peer('router', at), ...services.flatMap(({ objects }) => objects)]);
+  const tagging = (name: string, community: string, more = {}) =>
+    files.apply(resource('BGPAdvertisement', name, { communities: [community, 'large:1:2:3'], ...more }));
+  await tagging('tagged', '1:1', { localPref: 7 });
+  await tagging('marked', '2:2', { serviceSelectors: [{ matchLabels: { marked: 'yes' } }] });
+  const peers = Object.entries(gateways).map(([name, address]) => peer(name, address));
+  await add('first', [nodeObject(a), ...POOL, ...peers, ...services.flatMap(({ objects }) => objects)]);
   const startedAt = performance.now();
   startBird(lab, a);
   a.proxy.start({
@@ -269,7 +348,8 @@ async function scales(lab: Lab): Promise<void> {
     await eventually(() => expectTraffic(distantClient(lab, 1), service.loadBalancer(), { reaches: [lab.pods.a1] }));
 
   const delays: number[] = [];
-  for (const service of Array.from({ length: 9 }, draft)) {
+  const added = Array.from({ length: ADDED }, draft);
+  for (const service of added) {
     const logged = a.proxy.log.length;
     await add(service.spec.name, service.objects);
     const synced = await eventually(
@@ -279,15 +359,35 @@ async function scales(lab: Lab): Promise<void> {
     const { ts, milliseconds } = JSON.parse(synced);
     delays.push(Math.round(Date.parse(/\[a (.*?)\]/.exec(route)?.[1] ?? '') - (ts - milliseconds)));
   }
+  delays.sort((x, y) => x - y);
   console.log(
-    `${ADDRESSES} addresses were routed ${firstSeconds} s after the start. Milliseconds from the start of a sync to its route: ${delays.sort((x, y) => x - y)}`,
+    `${ADDRESSES} addresses were routed ${firstSeconds} s after the start. From the start of a sync to its route, ${ADDED} more took a median of ${delays[ADDED >> 1]} ms and at most ${delays.at(-1)} ms.`,
   );
   await router.expect(
     'show protocols all a',
-    new RegExp(` ${ADDRESSES + 9} imported`),
-    new RegExp(`Import updates: +${ADDRESSES + 9} `),
+    new RegExp(` ${ADDRESSES + ADDED} imported`),
+    new RegExp(`Import updates: +${ADDRESSES + ADDED} `),
     /Import withdraws: +0 /,
   );
+
+  // Other attributes, for one prefix after another and then for all, withdraw none.
+  const expectTagged = (community: string, count: number) =>
+    router.expect(`show route protocol a where (${community}) ~ bgp_community count`, new RegExp(`^${count} of `, 'm'));
+  const before = await router.history();
+  for (const [index, marked, count] of [
+    [0, 'yes', 1],
+    [1, 'yes', 2],
+    [0, 'no', 1],
+    [1, 'no', 0],
+  ] as const) {
+    const service = added[index] ?? assert.fail();
+    service.spec = { ...service.spec, labels: { marked } };
+    await add(service.spec.name, service.objects);
+    await expectTagged('2,2', count);
+  }
+  await tagging('tagged', '3:3');
+  await all([expectTagged('3,3', ADDRESSES + ADDED), expectTagged('1,1', 0)]);
+  assert.deepEqual(await router.history(), before);
 }
 
 const OURS = {
@@ -302,7 +402,8 @@ export const scenarios: Scenario[] = [
   {
     ...OURS,
     id: 'bgp-serves',
-    title: 'A router spreads clients over the nodes under both policies, through a restart and a rolling update',
+    title:
+      'A router spreads clients over the nodes under both policies, through a restart and a rolling update, and no packet loops',
     run: serves,
   },
   {
@@ -322,7 +423,7 @@ export const scenarios: Scenario[] = [
   {
     ...OURS,
     id: 'bgp-scale',
-    title: 'Many addresses are advertised from manifests, and one more disturbs none of them',
+    title: 'Many addresses are advertised from manifests to two peers, and one more or a new community withdraws none',
     sameInEveryMode: true,
     run: scales,
   },

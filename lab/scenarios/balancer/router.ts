@@ -19,6 +19,7 @@ import { birdFolderOf, NO_PROXIES, speaking } from './resources.js';
 /** The lab's own load balancer addresses lie in these. */
 export const ROUTED: Dual = { IPv4: '198.18.0.0/16', IPv6: 'fd00:18::/64' };
 export const [ROUTER_AS, NODES_AS] = [64500, 64512];
+export const COPY_TABLE = 100;
 
 /** A client beyond the router, which picks a node by the client's address. */
 export const distantClient = ({ outside }: Lab, number: number): Client =>
@@ -39,6 +40,7 @@ export async function routeThroughRouter({ cluster: { router }, outside }: Lab):
   await router.nft(`insert rule inet router forward ip daddr ${ROUTED.IPv4} accept
     insert rule inet router forward ip6 daddr ${ROUTED.IPv6} accept`);
   await router.ip(...inBoth((family) => `route add unreachable ${ROUTED[family]} metric 5000`));
+  await router.run('ip', ['-6', 'rule', 'add', 'table', String(COPY_TABLE)]);
   await outside.ip(...inBoth((family) => `route add ${ROUTED[family]} via ${router.addresses[family]}`));
 }
 
@@ -85,6 +87,9 @@ export class BirdRouter {
       'router id 192.168.50.1; log stderr all; timeformat route iso long ms; protocol device {}',
       'protocol bfd { interface "*" { interval 100 ms; }; }',
       ...FAMILIES.map((family) => `protocol kernel { merge paths on; ${family.toLowerCase()} { export all; }; }`),
+      // BIRD replaces an IPv6 route by deleting it and adding another. A second copy serves in between.
+      'ipv6 table copy; protocol pipe { table master6; peer table copy; import none; export all; }',
+      `protocol kernel { kernel table ${COPY_TABLE}; merge paths on; ipv6 { table copy; export all; }; }`,
       ...sessions.map(session),
     ];
     writeFileSync(`${this.#stem}.conf`, `${lines.join('\n')}\n`);

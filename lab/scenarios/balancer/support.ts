@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict';
 import { createHash } from 'node:crypto';
 import {
+  type ControlPlane,
   type Dual,
   eventually,
   FAIRLEAD,
@@ -78,4 +79,11 @@ export function startAllocator(lab: Lab, ...flags: string[]): Process {
     return allocator.stop();
   });
   return allocator;
+}
+
+/** Of an account in kube-system. With a `node` it names that node, as the token of a pod there does. */
+export async function tokenOf({ api }: ControlPlane, account: string, node?: string): Promise<string> {
+  const spec = { boundObjectRef: node && { apiVersion: 'v1', kind: 'Node', name: node } };
+  const path = `/api/v1/namespaces/kube-system/serviceaccounts/${account}/token`;
+  return (await api.request<{ status: { token: string } }>('POST', path, { spec })).status.token;
 }

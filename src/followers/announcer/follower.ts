@@ -1,7 +1,7 @@
 // The load balancer's announcer, which is loaded only where it is turned on or has left something behind.
 import { existsSync } from 'node:fs';
 import type { Family } from '../../base/address.js';
-import { ANNOUNCER } from '../../kernel/names.js';
+import { ANNOUNCER, LOOP_GUARD_TABLE } from '../../kernel/names.js';
 import type { Applied, Follower, FollowerContext } from '../follower.js';
 
 export class LazyAnnouncer implements Follower {
@@ -34,6 +34,7 @@ export class LazyAnnouncer implements Follower {
 
   check(depth: 'quick' | 'full'): void {
     this.#announcer?.check?.(depth);
+    this.#context.cluster?.speaker?.check();
   }
 
   async stop(): Promise<void> {
@@ -46,4 +47,9 @@ export async function removeAnnouncements(family: Family): Promise<boolean> {
   if (!existsSync(`/proc/sys/net/ipv4/conf/${ANNOUNCER.link}`)) return false;
   await (await import('../../kernel/proxy-neighbours.js')).removeProxyNeighbours(family);
   return true;
+}
+
+/** Resolves to whether it was there. */
+export async function removeLoopGuard(family: Family): Promise<boolean> {
+  return (await import('../../kernel/nftables/client.js')).removeTable({ family, name: LOOP_GUARD_TABLE });
 }

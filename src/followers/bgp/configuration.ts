@@ -12,7 +12,8 @@ export interface Speaking {
   readonly host: Host;
   readonly peers: readonly BgpPeer[];
   readonly passwords: ReadonlyMap<string, string | undefined>;
-  readonly routes: readonly BgpRoute[];
+  /** Those of each address. */
+  readonly routes: readonly (readonly BgpRoute[])[];
 }
 
 /** We only dial. BIRD must listen all the same, and port 179 may be needed by the pod network's speaker. */
@@ -73,32 +74,65 @@ function peerLines(peer: BgpPeer, { addresses, host, passwords, routes }: Speaki
       `bfd { min rx interval ${bfd.receiveMs} ms; min tx interval ${bfd.transmitMs} ms; multiplier ${bfd.multiplier}; passive ${bfd.isPassive ? 'on' : 'off'}; };`,
     ...families.map(channel),
   ];
-  const prefixes = { IPv4: new Map<string, BgpAdvertisement[]>(), IPv6: new Map<string, BgpAdvertisement[]>() };
-  for (const route of routes) {
-    if (route.peer !== peer.name) continue;
-    const ofFamily = prefixes[familyOf(route.prefix)];
-    const known = ofFamily.get(route.prefix);
-    if (!known) ofFamily.set(route.prefix, [route.advertisement]);
-    else if (!known.includes(route.advertisement)) known.push(route.advertisement);
-  }
-  // Thousands of routes share a few advertisements.
-  const attributes = new Map<unknown, string>();
-  const routeLine = ([prefix, advertisements]: [string, BgpAdvertisement[]]): string => {
-    const key = advertisements.length === 1 ? advertisements[0] : advertisements;
-    if (!attributes.has(key)) attributes.set(key, attributesOf(advertisements));
-    return `  route ${prefix} blackhole${attributes.get(key)};\n`;
-  };
+  const groups = groupByAttributes(routes, peer.name);
   return [
     ...families.flatMap((family) => [
       `${family.toLowerCase()} table ${name}_${family};`,
-      `protocol static routes_${name}_${family} {`,
-      `  ${family.toLowerCase()} { table ${name}_${family}; };`,
-      `${Array.from(prefixes[family], routeLine).join('')}}`,
+      ...[...groups[family]].map(([attributes, prefixes]) =>
+        staticLines(family, `${name}_${family}`, attributes, prefixes),
+      ),
     ]),
     `protocol bgp ${name} {`,
     ...options.flatMap((line) => (line ? `  ${line}` : [])),
     '}',
   ];
+}
+
+/**
+ * BIRD reads the whole file at each change, and attributes on a route's own line would take it three times as long.
+ * A prefix that moves to another of these is not withdrawn, since BIRD sends nothing until it has applied the whole file.
+ */
+function staticLines(family: Family, table: string, attributes: string, prefixes: readonly string[]): string {
+  return `protocol static routes_${hash('sha256', table + attributes).slice(0, 24)} {
+  ${family.toLowerCase()} { table ${table}; import filter { ${attributes}accept; }; };
+  route ${prefixes.join(' blackhole;\n  route ')} blackhole;
+}`;
+}
+
+/** Some advertisements of one prefix. Thousands of prefixes share a few of these. */
+class Combination {
+  readonly attributes: string;
+  readonly #members: readonly BgpAdvertisement[];
+  readonly #larger = new Map<BgpAdvertisement, Combination>();
+
+  constructor(members: readonly BgpAdvertisement[] = []) {
+    this.#members = members;
+    this.attributes = attributesOf(members);
+  }
+
+  with(advertisement: BgpAdvertisement): Combination {
+    const known = this.#members.includes(advertisement) ? this : this.#larger.get(advertisement);
+    if (known) return known;
+    const larger = new Combination([...this.#members, advertisement]);
+    this.#larger.set(advertisement, larger);
+    return larger;
+  }
+}
+
+function groupByAttributes(routes: Speaking['routes'], peer: string): Record<Family, Map<string, string[]>> {
+  const [none, combinations] = [new Combination(), new Map<string, Combination>()];
+  for (const ofAddress of routes) {
+    for (const { peer: to, prefix, advertisement } of ofAddress)
+      if (to === peer) combinations.set(prefix, (combinations.get(prefix) ?? none).with(advertisement));
+  }
+  const groups = { IPv4: new Map<string, string[]>(), IPv6: new Map<string, string[]>() };
+  combinations.forEach(({ attributes }, prefix) => {
+    const ofFamily = groups[familyOf(prefix)];
+    const prefixes = ofFamily.get(attributes);
+    if (prefixes) prefixes.push(prefix);
+    else ofFamily.set(attributes, [prefix]);
+  });
+  return groups;
 }
 
 /** Advertisements of one prefix add their communities up, and the highest preference counts. */
@@ -108,5 +142,5 @@ function attributesOf(advertisements: readonly BgpAdvertisement[]): string {
     .flatMap((each) => each.communities)
     .map((numbers) => `bgp_${numbers.length > 2 ? 'large_' : ''}community.add((${numbers}));`);
   const lines = [...new Set(communities.sort()), ...(preference > 0 ? [`bgp_local_pref = ${preference};`] : [])];
-  return lines.length > 0 ? ` { ${lines.join(' ')} }` : '';
+  return lines.map((line) => `${line} `).join('');
 }

@@ -4,13 +4,16 @@ import { describeError } from '../../base/errors.js';
 import type { Logger } from '../../base/log.js';
 import { Task } from '../../base/task.js';
 import { addressesOf, commonHosts } from '../../model/balancer/announcing.js';
+import { findLoops, type Loops } from '../../model/balancer/loops.js';
 import { type BgpRoute, routesOf } from '../../model/balancer/routing.js';
-import { anySelects, type BgpPeer } from '../../model/balancer/setup.js';
+import { anySelects, type BalancerSetup, type BgpPeer, setupOfFlag } from '../../model/balancer/setup.js';
 import type { BgpSession, SpeakerStatus } from '../../model/status.js';
 import { Announcements } from '../announcer/addresses.js';
 import type { AnnouncerSettings, Applied, ClusterView, FollowerContext } from '../follower.js';
 import { Bird } from './bird.js';
 import { protocolName, renderConfiguration } from './configuration.js';
+import { guardAgainst } from './loop-guard.js';
+import { nodeStatusOf } from './report.js';
 
 interface SpeakerOptions extends AnnouncerSettings {
   readonly folder: string;
@@ -37,13 +40,17 @@ export class Speaker {
   readonly #hostsSince = new Map<string, Map<string, number>>();
   readonly #writing: Task;
   readonly #polling: Task;
+  readonly #guarding: Task;
   readonly #timer: NodeJS.Timeout;
-  #peers: readonly BgpPeer[] = [];
+  #setup = setupOfFlag([]);
+  /** They hold until the setup or the cluster's revision changes. */
+  #loops?: { readonly revision: number; readonly of: Map<Family, Loops | undefined> };
   #passwords: ReadonlyMap<string, string | undefined> = new Map();
   #advertised = new Map<string, BgpRoute[]>();
   /** They hold until the address, a node or a peer changes. */
   #verdicts = { revision: -1, of: new Map<string, ReturnType<typeof routesOf>>() };
-  #sessions: readonly BgpSession[] = [];
+  /** Undefined until BIRD has been asked. */
+  #sessions?: readonly BgpSession[];
   readonly #failures: { write?: string; poll?: string } = {};
   /** What the last write went by, beside the plan. Undefined when another is due in any case. */
   #writtenFor?: string;
@@ -67,16 +74,27 @@ export class Speaker {
       });
     this.#writing = task('write', () => this.#write());
     this.#polling = task('poll', () => this.#poll());
+    this.#guarding = new Task({
+      run: () => this.#guard(),
+      onError: (error, { isRepeat }) => {
+        if (!isRepeat) options.log.error('Cannot keep stray packets from looping, and will keep trying', { error });
+      },
+    });
     this.#timer = setInterval(() => void this.#polling.request(), POLL_MS);
   }
 
   get status(): SpeakerStatus {
-    return { failure: this.#failures.write ?? this.#failures.poll, sessions: this.#sessions };
+    return { failure: this.#failures.write ?? this.#failures.poll, sessions: this.#sessions ?? [] };
   }
 
-  setPeers(peers: readonly BgpPeer[], passwords: ReadonlyMap<string, string | undefined>): void {
-    [this.#peers, this.#passwords] = [peers, passwords];
+  get nodeStatus(): object | undefined {
+    return this.#sessions && nodeStatusOf(this.status, this.#advertised.values());
+  }
+
+  setSetup(setup: BalancerSetup, passwords: ReadonlyMap<string, string | undefined>): void {
+    [this.#setup, this.#passwords, this.#loops] = [setup, passwords, undefined];
     this.#verdicts.of.clear();
+    this.check();
     void this.#writing.request();
   }
 
@@ -84,6 +102,7 @@ export class Speaker {
     if (this.#contexts.size === 0) {
       void context.firstSyncs().then(() => {
         this.#hasStarted = true;
+        this.check();
         return this.#writing.request();
       });
     }
@@ -101,10 +120,14 @@ export class Speaker {
     if (isFull || touched.size > 0) void this.#writing.request();
   }
 
+  check(): void {
+    if (this.#hasStarted) void this.#guarding.request();
+  }
+
   /** BIRD goes on advertising until the lease ends, which gives a successor that long. */
   async stop(): Promise<void> {
     clearInterval(this.#timer);
-    await Promise.all([this.#writing.stop(), this.#polling.stop()]);
+    await Promise.all([this.#writing.stop(), this.#polling.stop(), this.#guarding.stop()]);
   }
 
   get #circumstances(): string {
@@ -113,14 +136,27 @@ export class Speaker {
 
   get #ownPeers(): BgpPeer[] {
     const { cluster, nodeName } = this.#options;
-    return this.#peers.filter(({ nodeSelectors }) => anySelects(nodeSelectors, cluster.nodes.get(nodeName)?.labels));
+    return this.#setup.peers.filter(({ nodeSelectors }) =>
+      anySelects(nodeSelectors, cluster.nodes.get(nodeName)?.labels),
+    );
+  }
+
+  async #guard(): Promise<void> {
+    const { cluster, nodeName } = this.#options;
+    if (this.#loops?.revision !== cluster.revision) this.#loops = { revision: cluster.revision, of: new Map() };
+    const known = this.#loops.of;
+    for (const family of this.#contexts.keys()) {
+      if (!known.has(family))
+        known.set(family, findLoops(family, this.#setup, cluster.nodes.get(nodeName), cluster.host));
+      await guardAgainst(family, known.get(family));
+    }
   }
 
   async #write(): Promise<void> {
     const { nodeName, cluster, leaseMs } = this.#options;
     this.#writtenFor = this.#circumstances;
     const [peers, before, advertised] = [this.#ownPeers, this.#advertised, this.#judge()];
-    const routes = [...advertised.values()].flat();
+    const routes = [...advertised.values()];
     const speaking = {
       nodeName,
       addresses: this.#addresses,
@@ -138,7 +174,7 @@ export class Speaker {
 
   #judge(): Map<string, BgpRoute[]> {
     const { nodeName: name, cluster, ignoresExcludeLabel } = this.#options;
-    const advertiser = { name, node: cluster.nodes.get(name), peers: this.#peers, ignoresExcludeLabel };
+    const advertiser = { name, node: cluster.nodes.get(name), peers: this.#setup.peers, ignoresExcludeLabel };
     const nodeAddresses = new Set([...cluster.nodes.values()].flatMap(addressesOf));
     const isHealthy = new Map([...this.#contexts].map(([family, context]) => [family, context.isHealthy()]));
     const advertised = new Map<string, BgpRoute[]>();
@@ -183,7 +219,7 @@ export class Speaker {
   }
 
   #noteSessions(protocols: Awaited<ReturnType<Bird['readProtocols']>>): void {
-    const before = this.#sessions;
+    const before = this.#sessions ?? [];
     this.#sessions = this.#ownPeers.map(({ name: peer, address, port, source }) => {
       const { state = 'unknown', error, exported = 0 } = protocols.get(protocolName(peer)) ?? {};
       const [isUp, hasPassword] = [state === 'Established', this.#passwords.get(peer) !== undefined];

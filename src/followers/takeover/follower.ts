@@ -5,7 +5,7 @@ import { describeError, FairleadError } from '../../base/errors.js';
 import { Task } from '../../base/task.js';
 import type { ModeName } from '../../model/options.js';
 import type { FamilyPlan, KnownClient } from '../../model/plan.js';
-import { removeAnnouncements } from '../announcer/follower.js';
+import { removeAnnouncements, removeLoopGuard } from '../announcer/follower.js';
 import { removeForwardingException } from '../firewall/exception.js';
 import type { Follower, FollowerContext } from '../follower.js';
 import { removeServiceRoutes } from '../service-routes.js';
@@ -78,6 +78,7 @@ export class Takeover implements Follower {
     // chains in the other iptables backend, and kube-proxy's ipsets.
     const others = REMOVAL_ORDER.filter((name) => name !== 'nftables' || mode !== 'nftables');
     const removed = await tryAll(others.map((name) => removalOf(name, family, proxy.cleanUpMode)));
+    if (!proxy.cluster?.speaker) await removeLoopGuard(family);
     const modes = others.filter((_, index) => removed[index]);
     this.#stage = 'removed';
     void this.#task.request();
@@ -105,6 +106,7 @@ type CleanUp = (mode: ModeName, family: Family) => Promise<boolean>;
 export async function cleanUpAll(cleanUp: CleanUp, families = FAMILIES): Promise<boolean> {
   const steps = families.flatMap((family) => [
     { what: `the ${family} announcements`, remove: () => removeAnnouncements(family) },
+    { what: `the ${family} loop guard`, remove: () => removeLoopGuard(family) },
     ...REMOVAL_ORDER.map((name) => removalOf(name, family, cleanUp)),
     { what: `the ${family} forwarding exception`, remove: () => removeForwardingException(family) },
     { what: `the ${family} routes to Services`, remove: () => removeServiceRoutes(family) },

@@ -60,6 +60,20 @@ export function holdsPrefix({ first, last }: AddressRange, prefixLength: number)
   return ((numberOf(first) + size - 1n) / size) * size + size - 1n <= numberOf(last);
 }
 
+/** The fewest CIDRs that cover the range, if none may be longer than that. */
+export function cidrsAround({ first, last }: AddressRange, longest: number): Cidr[] {
+  const family = familyOf(first);
+  const [low, high] = [numberOf(first), numberOf(last)];
+  const cover = (start: bigint, prefixLength: number): Cidr[] => {
+    const size = 1n << BigInt(ADDRESS_BYTES[family] * 8 - prefixLength);
+    if (start > high || start + size <= low) return [];
+    const isInside = start >= low && start + size - 1n <= high;
+    if (isInside || prefixLength === longest) return [{ address: addressAt(family, start), prefixLength }];
+    return [start, start + size / 2n].flatMap((half) => cover(half, prefixLength + 1));
+  };
+  return cover(0n, 0);
+}
+
 /** How many addresses of the range end in .0 or .255. */
 export function countEnds({ first, last }: AddressRange): bigint {
   const below = (number: bigint): bigint => (number + 255n) / 256n + number / 256n;

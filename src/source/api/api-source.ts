@@ -3,9 +3,10 @@ import { describeError } from '../../base/errors.js';
 import type { ClusterEvent, Service } from '../../model/objects.js';
 import { describeUrl } from '../credentials/access.js';
 import { findProxyAccess } from '../credentials/kubeconfig.js';
+import { hasStatus } from '../decode/codec.js';
 import { type AnyKind, KINDS } from '../kinds/index.js';
 import { nodeKind } from '../kinds/node.js';
-import type { ApiSettings, KubernetesEvent, Source, SourceListener, SourceOptions } from '../source.js';
+import type { ApiSettings, KubernetesEvent, NamedObject, Source, SourceListener, SourceOptions } from '../source.js';
 import { ApiClient } from './client.js';
 import { Collection } from './collection.js';
 import { EventPublisher } from './event-publisher.js';
@@ -19,6 +20,7 @@ const OPTIONAL_WAIT_MS = 500;
  * But a dead conversion webhook must not stop all Services.
  */
 const LONG_WAIT_MS = 10_000;
+const WRITE_SILENCE_MS = 65_000;
 const RELEASE_KEPT_MS = 600_000;
 /** Every node would hear of every other's status. So a large cluster's Nodes are listed instead, five to a second. */
 const OTHER_NODES = { mostWatched: 500, restMsAnObject: 200 };
@@ -128,6 +130,22 @@ export class ApiSource implements Source {
 
   publish(event: KubernetesEvent): void {
     this.#publisher.publish(event);
+  }
+
+  async write(collection: string, object: NamedObject): Promise<void> {
+    const client = this.#client;
+    if (!client) throw new Error('the API server is not followed yet');
+    const request = { body: JSON.stringify(object), silenceMs: WRITE_SILENCE_MS };
+    try {
+      await client.request({
+        ...request,
+        method: 'PATCH',
+        path: `${collection}/${encodeURIComponent(object.metadata.name)}`,
+      });
+    } catch (error) {
+      if (!hasStatus(error, 404)) throw error;
+      await client.request({ ...request, path: collection });
+    }
   }
 
   async release(): Promise<string | undefined> {

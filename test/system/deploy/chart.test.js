@@ -5,7 +5,9 @@ import { join } from 'node:path';
 import { after, afterEach, before, test } from 'node:test';
 import { parse } from 'yaml';
 import { PACKAGE_ROOT } from '#built/base/version.js';
+import { AdminClient } from '#built/conformance/cluster/api-client.js';
 import { ControlPlane, eventually, until } from '#built/conformance/index.js';
+import { tokenOf } from '#lab/scenarios/balancer/support.js';
 import { scratch } from '../../support/config-files.js';
 import { requireOwnNamespace } from '../../support/namespace.js';
 
@@ -117,6 +119,47 @@ test("only BGP brings BIRD and one namespace's Secrets, and the chart's CRDs out
   await helm('uninstall', 'fairlead');
   const { spec } = await plane.api.request('GET', '/apis/metallb.io/v1beta2/namespaces/lb/bgppeers/one');
   assert.deepEqual(spec, { myASN: 1 });
+});
+
+test("a proxy may write its own node's BGP status, and nothing else", async () => {
+  const statuses = '/apis/fairlead.internal/v1/namespaces/lb/bgpnodestatuses';
+  const mayWrite = (verb, resource, group, namespace = 'lb') => mayDo('fairlead', verb, resource, { namespace, group });
+  const mayReport = (verb, namespace) => mayWrite(verb, 'bgpnodestatuses', 'fairlead.internal', namespace);
+  await plane.apply({ apiVersion: 'v1', kind: 'Namespace', metadata: { name: 'lb' } });
+  await release({ loadBalancer: { metalLB: { namespace: 'lb' } } });
+  assert.equal(await mayReport('create'), false);
+  await release({ loadBalancer: { metalLB: { namespace: 'lb', bgp: true } } });
+
+  for (const name of ['a', 'b']) await plane.apply({ apiVersion: 'v1', kind: 'Node', metadata: { name } });
+  const clients = [];
+  const clientOn = async (node) => {
+    const adminToken = await tokenOf(plane, 'fairlead', node);
+    clients.push(new AdminClient(plane.host, { ...plane.access, adminToken }));
+    return clients.at(-1);
+  };
+  const [a, b, nowhere] = [await clientOn('a'), await clientOn('b'), await clientOn()];
+  const create = (client, metadata, query = '') =>
+    client.request('POST', statuses + query, { apiVersion: 'fairlead.internal/v1', kind: 'BGPNodeStatus', metadata });
+  const patch = (client, body) => client.request('PATCH', `${statuses}/a`, body, 'application/merge-patch+json');
+  const refusal = { code: 'HTTP_403', message: /only the status of its own node/ };
+  try {
+    await eventually(() => assert.rejects(create(b, { name: 'a' }, '?dryRun=All'), refusal));
+    await create(a, { name: 'a' });
+    assert.deepEqual((await patch(a, { status: { problem: 'x' } })).status, { problem: 'x' });
+    for (const other of [b, nowhere]) await assert.rejects(patch(other, { status: { problem: 'y' } }), refusal);
+    await assert.rejects(create(a, { generateName: 'a' }), refusal);
+    await assert.rejects(patch(a, { metadata: { finalizers: ['example.com/stay'] } }), /from being deleted/);
+  } finally {
+    for (const client of clients) client.close();
+  }
+  assert.deepEqual(
+    [
+      await mayReport('delete'),
+      await mayReport('create', 'default'),
+      await mayWrite('patch', 'bgppeers', 'metallb.io'),
+    ],
+    [false, false, false],
+  );
 });
 
 test('an update strategy replaces the surge, and the pod then lists its ports', async () => {
