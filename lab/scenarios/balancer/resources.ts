@@ -6,11 +6,18 @@ export const NAMESPACE = 'metallb-system';
 export const NAMESPACE_FLAG = `--lb-metallb-namespace=${NAMESPACE}`;
 export const NO_PROXIES = { a: 'off', b: 'off', c: 'off' } as const;
 
-const KINDS = ['IPAddressPool', 'L2Advertisement', 'BGPAdvertisement', 'BGPPeer', 'BFDProfile', 'Community'] as const;
+export const KINDS = [
+  'IPAddressPool',
+  'L2Advertisement',
+  'BGPAdvertisement',
+  'BGPPeer',
+  'BFDProfile',
+  'Community',
+] as const;
 type Kind = (typeof KINDS)[number];
 
 const versionOf = (kind: Kind): string => (kind === 'BGPPeer' ? 'v1beta2' : 'v1beta1');
-const pluralOf = (kind: Kind): string => `${kind.toLowerCase().replace(/y$/, 'ie')}s`;
+export const pluralOf = (kind: Kind): string => `${kind.toLowerCase().replace(/y$/, 'ie')}s`;
 const RBAC = 'rbac.authorization.k8s.io';
 
 export function resource(kind: Kind, name: string, spec: object = {}, metadata: object = {}): KubeObject {
