@@ -21,6 +21,7 @@ export class OwnNode {
   readonly #log: Logger;
   readonly #onFatal: (error: Error) => void;
   #node?: Node;
+  #addresses: readonly string[];
   #isStarted = false;
   #onChange?: () => void;
 
@@ -28,6 +29,7 @@ export class OwnNode {
     this.#options = options;
     this.#log = log;
     this.#onFatal = onFatal;
+    this.#addresses = nodeAddressesOf(undefined, options.nodeAddressOverride);
   }
 
   /** As it was last seen. */
@@ -35,8 +37,8 @@ export class OwnNode {
     return this.#node;
   }
 
-  get addresses(): string[] {
-    return nodeAddressesOf(this.#node, this.#options.nodeAddressOverride);
+  get addresses(): readonly string[] {
+    return this.#addresses;
   }
 
   get primaryFamily(): Family {
@@ -50,6 +52,7 @@ export class OwnNode {
     }
     const [addresses, podCIDRs] = [this.addresses, this.#node?.podCIDRs ?? []];
     this.#node = node;
+    this.#addresses = nodeAddressesOf(node, this.#options.nodeAddressOverride);
     this.#onChange?.();
     if (!this.#isStarted) return;
     if (addresses.join() !== this.addresses.join()) {

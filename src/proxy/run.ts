@@ -3,7 +3,6 @@
 import { once } from 'node:events';
 import { rmSync, writeFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { getHeapSpaceStatistics, setFlagsFromString } from 'node:v8';
 import { type Handler, PortGroup } from '../base/http.js';
 import type { AdjustableLogger } from '../base/log.js';
 import { VERSION } from '../base/version.js';
@@ -19,6 +18,7 @@ import { Planner } from '../model/planner.js';
 import type { ProxyStatus } from '../model/status.js';
 import { openSource } from '../source/open.js';
 import type { Source } from '../source/source.js';
+import { limitInlining, limitYoungHeap } from './engine.js';
 import { Families } from './families.js';
 import type { Shared } from './family.js';
 import { Feed } from './feed.js';
@@ -33,7 +33,6 @@ import { adjustOomScore, prepareNode, withRetries } from './node.js';
 import { API_WAITS, NO_WAITS, OwnNode } from './own-node.js';
 import type { Peers } from './peers.js';
 
-const OLD_PER_YOUNG_HEAP = 6;
 /** Until the Node is read, /healthz would fail, and a load balancer prefers a late answer to that. */
 const NODE_ANSWER_WAIT_MS = 2000;
 
@@ -69,6 +68,7 @@ class RunningProxy {
   #isReady = false;
   #capabilities?: Capabilities;
   #failure?: unknown;
+  #freezeYoungHeap?: () => void;
 
   constructor(settings: Settings, log: AdjustableLogger) {
     this.#settings = settings;
@@ -93,9 +93,8 @@ class RunningProxy {
   }
 
   async run(): Promise<void> {
-    const freezeYoungHeap = limitYoungHeap();
     await this.#start().catch((error) => this.end(error));
-    freezeYoungHeap();
+    this.#freezeYoungHeap?.();
     await this.#ended;
     this.#updateReadiness();
     for (const close of this.#closers.reverse()) await close();
@@ -122,6 +121,8 @@ class RunningProxy {
     const source = await openSource(settings.source, { nodeName, log, observer, withOtherNodes, ...resources });
     this.#source = source;
     this.#closers.push(() => source.stop());
+    limitInlining();
+    this.#freezeYoungHeap = limitYoungHeap();
 
     // The lists arrive while the kernel's side is made ready.
     const feed = new Feed({
@@ -300,23 +301,4 @@ class RunningProxy {
       nodeEligible: node ? !node.leaving : isEligibleWithoutNode,
     };
   }
-}
-
-/**
- * V8 doubles its young generation whenever enough objects have survived, up to 32 MB or more, which only a very large
- * cluster repays. So it may grow with the rest of the heap, until the returned function is called. V8 reads this flag
- * each time it would grow.
- */
-function limitYoungHeap(): () => void {
-  const allowGrowth = (isAllowed: boolean): void =>
-    setFlagsFromString(`--semi-space-growth-factor=${isAllowed ? 2 : 1}`);
-  const timer = setInterval(() => {
-    const sizes = Object.fromEntries(getHeapSpaceStatistics().map((space) => [space.space_name, space.space_size]));
-    allowGrowth((sizes.new_space ?? 0) * OLD_PER_YOUNG_HEAP < (sizes.old_space ?? 0));
-  }, 50).unref();
-  allowGrowth(false);
-  return () => {
-    clearInterval(timer);
-    allowGrowth(false);
-  };
 }
