@@ -26,15 +26,18 @@ for (const file of readdirSync(join(root, 'build'), { recursive: true })) {
 rmSync(join(root, 'dist'), { recursive: true, force: true });
 
 // An import of node:http reads all its properties, which from Node 22 on loads a WebSocket client: 6 MB and 50 ms.
-const requireHttp = {
-  name: 'require-http',
+const requireBuiltins = {
+  name: 'require-builtins',
   setup(bundler) {
     // Imported on demand, the stand-in would have only a default export.
     bundler.onResolve({ filter: /^node:http$/ }, ({ kind }) =>
       kind === 'import-statement' ? { path: 'http', namespace: 'builtin' } : undefined,
     );
-    const contents = "module.exports = process.getBuiltinModule('node:http');";
-    bundler.onLoad({ filter: /./, namespace: 'builtin' }, () => ({ contents }));
+    // An ES module has no `require`, with which a bundled library asks for these.
+    bundler.onResolve({ filter: /^(buffer|process)$/ }, ({ path }) => ({ path, namespace: 'builtin' }));
+    bundler.onLoad({ filter: /./, namespace: 'builtin' }, ({ path }) => ({
+      contents: `module.exports = process.getBuiltinModule('node:${path}');`,
+    }));
   },
 };
 
@@ -50,10 +53,11 @@ await (await import('esbuild')).build({
   splitting: true,
   format: 'esm',
   platform: 'node',
-  // zod is bundled. A global install from git unpacks dependencies while npm also rebuilds their folder, and the
-  // hundreds of files in zod lose that race on a busy machine.
   external: Object.keys(JSON.parse(readFileSync(join(root, 'package.json'), 'utf8')).dependencies),
-  plugins: [requireHttp],
+  plugins: [requireBuiltins],
 });
-copyFileSync(join(root, 'node_modules', 'zod', 'LICENSE'), join(root, 'dist', 'bundle', 'zod.LICENSE'));
+// These two are bundled. Every start reads YAML. And a global install from git unpacks dependencies while npm also
+// rebuilds their folder, a race that the hundreds of files in zod lose on a busy machine.
+for (const name of ['yaml', 'zod'])
+  copyFileSync(join(root, 'node_modules', name, 'LICENSE'), join(root, 'dist', 'bundle', `${name}.LICENSE`));
 chmodSync(join(root, 'dist', 'cli', 'main.js'), 0o755);

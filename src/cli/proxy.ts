@@ -68,7 +68,7 @@ function hasCluster(source: SourceSettings): boolean {
 }
 
 async function writeConfig(values: Values, log: Logger): Promise<void> {
-  const { stringify } = await import('yaml');
+  const { stringify } = (await import('yaml')).default;
   // Kubernetes reads YAML 1.1, in which a string such as "no" needs quotes.
   await writeFile(values.writeConfigTo, stringify(configDocument(values), { sortMapEntries: true, version: '1.1' }));
   log.info('Wrote configuration', { file: values.writeConfigTo });

@@ -96,7 +96,8 @@ export function* planService(input: PlanInput): Generator<void, ServicePlan> {
     ports[index] = earlier && isSameData(earlier, port) ? earlier : port;
     yield;
   }
-  const plan = {
+  // V8 builds an object several times more slowly if it has a spread, so rare fields are added afterwards.
+  let plan: ServicePlan = {
     key,
     family,
     clusterIP,
@@ -104,13 +105,14 @@ export function* planService(input: PlanInput): Generator<void, ServicePlan> {
     spared: sparedAddresses(service, fits ? slices : [], surroundings.isGuarded[family]),
     ports,
     affinitySeconds: service.affinitySeconds,
-    ...(intent.hasServiceAffinity && { hasServiceAffinity: true as const }),
     scheduler: intent.scheduler,
     healthCheck: readyHere && { port: service.healthCheckNodePort, localEndpoints: readyHere.size },
-    ...(balanced && {
-      announcements: planAnnouncements(service, ports, balanced.flat(), surroundings.options, surroundings.rules),
-    }),
   };
+  if (intent.hasServiceAffinity) plan = { ...plan, hasServiceAffinity: true };
+  if (balanced) {
+    const announcements = planAnnouncements(service, ports, balanced.flat(), surroundings.options, surroundings.rules);
+    plan = { ...plan, announcements };
+  }
   // An IPVS scheduler that the administrator chose stays.
   const mayHash = balanced && ['random', 'ipvs:rr'].includes(intent.scheduler) && gainsByHashing(service, plan);
   if (mayHash && !surroundings.capabilities.unavailableSchedulers.includes('source-hash')) {
@@ -226,25 +228,20 @@ function planPort(
   const local = needsLocal ? selectPool('local', candidates, surroundings) : UNUSED_POOL;
   const hasEndpoints = candidates.some(isUsable);
   const { name, protocol, port } = declared;
-  return {
+  const planned = {
     name,
     protocol,
     port,
-    ...(isRange(declared) && { lastPort: declared.lastPort }),
-    frontends: entrances.map(({ kind, address, port, lastPort, allowedSources }) => {
-      return {
-        kind,
-        address,
-        port,
-        ...(lastPort !== undefined && { lastPort }),
-        policy: hasEndpoints ? policyFor(input, kind, local) : NO_ENDPOINTS,
-        allowedSources,
-      };
+    frontends: entrances.map(({ kind, address, port, lastPort, allowedSources }): Frontend => {
+      const policy = hasEndpoints ? policyFor(input, kind, local) : NO_ENDPOINTS;
+      const frontend = { kind, address, port, policy, allowedSources };
+      return lastPort === undefined ? frontend : { ...frontend, lastPort };
     }),
     cluster,
     local,
     serving: protocol === 'UDP' ? candidates.filter(mayKeepFlows).map(({ endpoint }) => endpoint) : NO_ENDPOINT,
   };
+  return isRange(declared) ? { ...planned, lastPort: declared.lastPort } : planned;
 }
 
 function isExternalLocal({ externalTrafficPolicy, type, externalIPs }: Service): boolean {

@@ -2,7 +2,7 @@
 // modules from source, so set them after the large ones are loaded.
 import { getHeapSpaceStatistics, setFlagsFromString } from 'node:v8';
 
-const OLD_PER_YOUNG_HEAP = 6;
+const OLD_PER_YOUNG_HEAP = 12;
 
 /** With V8's own budget of 920 bytes, its optimizer takes most of a core during the start, and the code is no faster. */
 export function limitInlining(): void {

@@ -9,6 +9,7 @@ import type { Step, Subject } from './transaction.js';
 const NFNL_MSG_BATCH_BEGIN = 16;
 const NFNL_MSG_BATCH_END = 17;
 const BATCH_HEADER = [0, 0, 0, NFNL_SUBSYS_NFTABLES];
+const USUAL_STEP_BYTES = 256;
 
 /** The kernel turned a batch down, and applied nothing of it. `code` is the errno's name. */
 export class BatchError extends FairleadError {
@@ -30,9 +31,13 @@ export class BatchError extends FairleadError {
 
 /** Steps that the kernel applies together or not at all. */
 export class StepBatch {
-  readonly writer = new MessageWriter();
+  readonly writer: MessageWriter;
   readonly #steps: Step[] = [];
   readonly #starts: number[] = [];
+
+  constructor(expectedBytes: number) {
+    this.writer = new MessageWriter(expectedBytes);
+  }
 
   /** Takes steps from `first` on, up to the first place past `bytes` where it may stop. */
   static async encode(
@@ -41,7 +46,11 @@ export class StepBatch {
     bytes: number,
     end: 'commit' | 'abort' = 'commit',
   ): Promise<StepBatch> {
-    const batch = new StepBatch();
+    // Growing the buffer would take longer than filling it.
+    let expectedBytes = USUAL_STEP_BYTES;
+    for (let index = first; index < steps.length && expectedBytes <= bytes; index++)
+      expectedBytes += USUAL_STEP_BYTES + (steps[index]?.bytes ?? 0);
+    const batch = new StepBatch(expectedBytes);
     const { writer } = batch;
     const pacer = new Pacer();
     writer.message(NFNL_MSG_BATCH_BEGIN, 0, BATCH_HEADER);

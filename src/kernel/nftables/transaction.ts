@@ -44,6 +44,8 @@ export interface Step {
   write(out: MessageWriter): void;
   /** A batch that must be cut is not cut before this step. */
   readonly continues?: boolean;
+  /** Its size, if that is known and may be large. */
+  readonly bytes?: number;
 }
 
 const ELEMENTS_SHOWN = 3;
@@ -255,6 +257,7 @@ export class Transaction {
     const [type, flags] = verb === 'add' ? [MSG.NEWSETELEM, NLM_F_CREATE] : [MSG.DELSETELEM, 0];
     return [...encoders.values()].flatMap((encoder) =>
       encoder.runs().map((run) => ({
+        bytes: run.length,
         describe: (bytesFromEnd?: number) => this.#describeRun(verb, encoder.set, run, bytesFromEnd),
         write: (out: MessageWriter) => {
           this.#start(out, type, flags).string(ELEM_LIST.SET, encoder.set.name);

@@ -26,10 +26,18 @@ function define(all: Metrics, mode: ModeName) {
   const only = (...modes: ModeName[]): Metrics => (modes.includes(mode) ? all : unserved);
   const duration = (metrics: Metrics, name: string, help: string) =>
     metrics.histogram(`kubeproxy_${name}_duration_seconds`, help, FAMILY, SYNC_BUCKETS);
-  const changes = (kind: string, object: string) => ({
-    total: all.counter(`${RULES}_${kind}_changes_total`, `${object} changes seen.`),
-    pending: all.gauge(`${RULES}_${kind}_changes_pending`, `${object} changes that wait for a sync.`),
-  });
+  // Plain numbers, since a start counts every object.
+  const changes = (kind: string, object: string) => {
+    const seen = { total: 0, pending: 0 };
+    all.value('counter', `${RULES}_${kind}_changes_total`, `${object} changes seen.`, () => seen.total);
+    all.value(
+      'gauge',
+      `${RULES}_${kind}_changes_pending`,
+      `${object} changes that wait for a sync.`,
+      () => seen.pending,
+    );
+    return seen;
+  };
   const iptablesRules = (name: string, help: string) =>
     only('iptables').gauge(`${RULES}_iptables_${name}`, help, ['ip_family', 'table']);
   const failures = (metrics: Metrics, name: string, help: string) =>
@@ -93,13 +101,13 @@ export class KubeProxyMetrics {
   }
 
   changeSeen(kind: 'Service' | 'EndpointSlice'): void {
-    this.#all[kind].total.inc();
-    this.#all[kind].pending.inc();
+    this.#all[kind].total++;
+    this.#all[kind].pending++;
   }
 
   nothingPending(): void {
-    this.#all.Service.pending.set(0);
-    this.#all.EndpointSlice.pending.set(0);
+    this.#all.Service.pending = 0;
+    this.#all.EndpointSlice.pending = 0;
   }
 
   queued(ip_family: Family): void {

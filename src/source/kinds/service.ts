@@ -99,7 +99,7 @@ export function balancerRequestOf(
 }
 
 function toService({ metadata, spec, status }: ValueOf<typeof fields>): Service {
-  const service: Service = {
+  let service: Service = {
     namespace: metadata.namespace || 'default',
     name: metadata.name,
     uid: metadata.uid,
@@ -115,9 +115,10 @@ function toService({ metadata, spec, status }: ValueOf<typeof fields>): Service 
     healthCheckNodePort: spec.healthCheckNodePort,
     affinitySeconds: spec.sessionAffinity === 'ClientIP' ? spec.sessionAffinityConfig || DEFAULT_AFFINITY_SECONDS : 0,
     proxyName: metadata.labels[0]?.[1],
-    ...(status.some(({ ip }) => ip === '') && { hasNamedBalancer: true as const }),
-    ...(spec.type === 'LoadBalancer' && { request: balancerRequestOf(spec, new Map(metadata.annotations)) }),
   };
+  if (status.some(({ ip }) => ip === '')) service = { ...service, hasNamedBalancer: true };
+  if (spec.type === 'LoadBalancer')
+    service = { ...service, request: balancerRequestOf(spec, new Map(metadata.annotations)) };
   if (metadata.annotations.length === 0) return service;
   const annotations = new Map(metadata.annotations);
   const ours = Object.entries<string>(SERVICE_ANNOTATIONS);

@@ -40,7 +40,7 @@ function checkCount(count: number, line: number): void {
 
 /** The library's lexer finds the documents. Their markers and directives are dropped. */
 async function cutYaml(text: string): Promise<Piece[]> {
-  const { CST, Lexer } = await import('yaml');
+  const { CST, Lexer } = (await import('yaml')).default;
   const documents: Piece[] = [];
   const pacer = new Pacer();
   let [start, line, at, count, previous] = [0, 1, 0, 0, ''];
