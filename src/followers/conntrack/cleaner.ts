@@ -25,8 +25,6 @@ import {
 /** After a pass, rest so many times as long, so that churn takes a bounded share of the CPU. */
 const REST_FACTOR = 4;
 const LONGEST_REST_MS = 250;
-/** Nobody waits for the other passes but a client that retries, which TCP does after a second at the soonest. */
-const RETRY_REST = { factor: 100, longestMs: 700 };
 /** An attempt that has just been sent to a pod that is leaving may still be answered. The wait also spaces out passes. */
 const ANSWER_WAIT_MS = 300;
 /** Up to this many ports, the kernel walks its table once for each and sends only that port's flows. */
@@ -62,10 +60,7 @@ export class ConntrackCleaner implements Follower {
       new Task({
         run: () => this.#pass(protocol),
         onError: context.report.failure('remove stale conntrack entries'),
-        rest: (tookMs) =>
-          protocol === 'UDP'
-            ? Math.min(LONGEST_REST_MS, tookMs * REST_FACTOR)
-            : Math.min(RETRY_REST.longestMs, tookMs * RETRY_REST.factor),
+        rest: (tookMs) => Math.min(LONGEST_REST_MS, tookMs * REST_FACTOR),
       });
     this.#tasks = { UDP: taskFor('UDP'), TCP: taskFor('TCP'), SCTP: taskFor('SCTP') };
   }
