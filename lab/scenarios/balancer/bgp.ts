@@ -10,6 +10,7 @@ import {
   at,
   both,
   type Dual,
+  dual,
   eachPath,
   eventually,
   expectTraffic,
@@ -186,6 +187,19 @@ async function dropsStrays(lab: Lab): Promise<void> {
       expectTraffic(client, at(onNode, POD_PORT, path), { reaches: [c] }),
       expectTraffic(client, at(inPod, POD_PORT, path), { reaches: [c2] }),
     ],
+    TCP_PATHS,
+  );
+
+  // Node b stands in for a pod of c on a bridge that c shares with the router.
+  const { b } = nodes;
+  const bridged = dual((family) => c1.addresses[family].replace(/\w+$/, '99'));
+  await all([
+    b.addAddresses(bridged, 'lo'),
+    b.ip(...inBoth((family) => `route add ${beyond[family]} via ${c.addresses[family]}`)),
+    c.ip(...inBoth((family) => `route add ${bridged[family]} via ${b.addresses[family]}`)),
+  ]);
+  await eachPath(
+    (path) => expectTraffic(b.from(bridged), at(beyond, POD_PORT, path), { reaches: [outside] }),
     TCP_PATHS,
   );
 

@@ -163,6 +163,9 @@ async function restartsAndFaults(lab: Lab): Promise<void> {
         ip daddr ${lan(206)} ip saddr != ${from} drop
       }
     }`),
+    a.ip(`addr add ${lan(208)}/24 dev eth0`),
+    a.nft(`table ip pods { chain out { type nat hook postrouting priority srcnat;
+      ip saddr ${a.podCidrs.IPv4} ip daddr ${lan(206)} masquerade; }; }`),
     prepareResources(lab),
   ]);
   const router = new BirdRouter(lab, [

@@ -2,6 +2,7 @@
 import { connect } from 'node:net';
 import { addressBytes, familyOf, joinHostPort } from '../../base/address.js';
 import { errorCode } from '../../base/errors.js';
+import { linksTo } from '../../model/balancer/loops.js';
 import type { Host } from '../../model/options.js';
 import type { BgpSession } from '../../model/status.js';
 import { commandLine, type Finding } from '../findings/finding.js';
@@ -97,7 +98,7 @@ async function whySilent(session: BgpSession, host: Host): Promise<Diagnosis> {
   const { address, error, port, hasPassword, state } = session;
   const knock = async (source?: string) => {
     const [atPort, beside] = await Promise.all([port, port === 1 ? 2 : 1].map((each) => dial(address, each, source)));
-    return { atPort, beside };
+    return { source, atPort, beside };
   };
   const sources = [...new Set(host.addresses.map((each) => each.address))].filter(
     (each) => familyOf(each) === familyOf(address) && !/^(?:127\.|169\.254\.|::1$|fe80:)/.test(each),
@@ -123,8 +124,11 @@ async function whySilent(session: BgpSession, host: Host): Promise<Diagnosis> {
       hasPassword ? 'the password is wrong' : 'the router expects a password',
       `Give both the same password. Port ${port} answers another address of this node.`,
     ];
-  // One of them is the session's own address, whose silence proves nothing.
-  if (all.filter((each) => each.atPort === 'silent' && each.beside === 'ECONNREFUSED').length > 1)
+  // The silence of the session's own address proves nothing. Docker and pod networks masquerade those of other links as it.
+  const links = linksTo(address, host.routes);
+  const onWay = host.addresses.flatMap((each) => (links.includes(each.link) ? each.address : []));
+  const stopped = all.filter((each) => each.atPort === 'silent' && each.beside === 'ECONNREFUSED');
+  if (stopped.filter(({ source = '' }) => onWay.includes(source)).length > 1)
     return [`port ${port} is blocked`, 'Check firewalls. If one admits only neighbours there, compare the passwords.'];
   if (beside === 'silent')
     return [`port ${port} is blocked, or the router is away`, 'Check peerAddress and firewalls.'];

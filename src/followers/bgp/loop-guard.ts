@@ -14,19 +14,21 @@ import {
   destinationAddress,
   inputLink,
   outputLink,
+  sourceAddress,
 } from '../../kernel/nftables/selectors.js';
 import { accept, drop, equals, goto, hasAnyBit, inCidr } from '../../kernel/nftables/statements.js';
 import type { Loops } from '../../model/balancer/loops.js';
 
 const REPLY = 1;
 
-function chainsFor({ inLinks, outLinks, ranges, spared }: Loops): ChainSpec[] {
+function chainsFor({ inLinks, outLinks, ranges, spared, pods }: Loops): ChainSpec[] {
   const turns = inLinks.flatMap((from) =>
     outLinks.map((to) => [equals(inputLink, from), equals(outputLink, to), goto('turning-back')]),
   );
   const verdicts = [
     [hasAnyBit(connectionStatus, CT_STATUS.dnat), accept],
     [equals(connectionDirection, REPLY), accept],
+    ...pods.map((cidr) => [inCidr(sourceAddress, cidr), accept]),
     ...spared.map((cidr) => [inCidr(destinationAddress, cidr), accept]),
     ...ranges.map((cidr) => [
       because('no Service takes it, and it would loop'),

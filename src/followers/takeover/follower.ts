@@ -74,11 +74,11 @@ export class Takeover implements Follower {
     const { family, mode, log, ...proxy } = this.#context;
     // Removing old rules loads modules and starts programs, which would slow the other family's first sync.
     await proxy.firstSyncs();
+    if (!proxy.cluster?.speaker) await removeLoopGuard(family);
     // nftables mode replaces kube-proxy's table as it syncs. The other two have leftovers of their own kind:
     // chains in the other iptables backend, and kube-proxy's ipsets.
     const others = REMOVAL_ORDER.filter((name) => name !== 'nftables' || mode !== 'nftables');
     const removed = await tryAll(others.map((name) => removalOf(name, family, proxy.cleanUpMode)));
-    if (!proxy.cluster?.speaker) await removeLoopGuard(family);
     const modes = others.filter((_, index) => removed[index]);
     this.#stage = 'removed';
     void this.#task.request();

@@ -1,6 +1,6 @@
 // A router sends a node all packets for a prefix that it advertises. Those that no Service takes must not go back.
 import { type Family, familyOf } from '../../base/address.js';
-import { type Cidr, cidrContains, cidrsOverlap, disjointCidrs } from '../../base/cidr.js';
+import { type Cidr, cidrContains, cidrsOfFamily, containedIn, disjointCidrs, parseCidrs } from '../../base/cidr.js';
 import type { Node } from '../objects.js';
 import type { Host, HostRoute } from '../options.js';
 import { addressesOf } from './announcing.js';
@@ -14,6 +14,8 @@ export interface Loops {
   readonly ranges: readonly Cidr[];
   /** The node has a way to these that leads to no router, so a real host may have them. */
   readonly spared: readonly Cidr[];
+  /** What these send has not come from a router, even where they share a bridge with the way to it. */
+  readonly pods: readonly Cidr[];
 }
 
 /** It goes by whole pools, and so holds before an address is advertised and after it is withdrawn. */
@@ -36,9 +38,12 @@ export function findLoops(family: Family, setup: BalancerSetup, node: Node | und
     ...peers.flatMap(({ address }) => linksTo(address, routes)),
     ...host.addresses.flatMap(({ address, link }) => (own.includes(address) ? link : [])),
   ];
-  const isWider = ({ destination }: HostRoute): boolean =>
-    ranges.some((range) => destination.prefixLength < range.prefixLength && cidrContains(destination, range.address));
-  const overlapping = routes.filter(({ destination }) => ranges.some((range) => cidrsOverlap(destination, range)));
+  const isWider = ({ destination }: HostRoute): boolean => {
+    const contains = containedIn([destination]);
+    return ranges.some(({ address, prefixLength }) => destination.prefixLength < prefixLength && contains(address));
+  };
+  const isInRanges = containedIn(ranges);
+  const overlapping = routes.filter((route) => isInRanges(route.destination.address) || isWider(route));
   const upstream = overlapping.filter((route) => isWider(route) && (route.gateway || !route.destination.prefixLength));
   const routers = [...peers.map(({ address }) => address), ...upstream.flatMap(({ gateway }) => gateway ?? [])];
   const outLinks = [...inLinks, ...upstream.map(({ link }) => link)];
@@ -50,10 +55,11 @@ export function findLoops(family: Family, setup: BalancerSetup, node: Node | und
     outLinks: [...new Set(outLinks)].sort(),
     ranges,
     spared: disjointCidrs(spared.map(({ destination }) => destination)),
+    pods: cidrsOfFamily(parseCidrs(node?.podCIDRs ?? []), family),
   };
 }
 
-function linksTo(address: string, routes: readonly HostRoute[]): string[] {
+export function linksTo(address: string, routes: readonly HostRoute[]): string[] {
   const matching = routes.filter(({ destination }) => cidrContains(destination, address));
   const longest = Math.max(...matching.map(({ destination }) => destination.prefixLength));
   return matching.flatMap(({ destination, link }) => (destination.prefixLength === longest ? link : []));
