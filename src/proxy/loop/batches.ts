@@ -6,7 +6,7 @@ import { isRange } from '../../model/port-ranges.js';
 export type Wanted = ReadonlyMap<string, ServicePlan | undefined>;
 
 /** Frontends and endpoints. Writing so many takes tens of milliseconds, which any other change may have to wait. */
-const BATCH_SIZE = 2000;
+const BATCH_SIZE = 1000;
 /** What a port costs beyond its frontends and endpoints, and how many times as much all of it does with affinity. */
 const PORT_SIZE = 2;
 const AFFINITY_FACTOR = 4;
