@@ -1,22 +1,15 @@
-// Traffic through a router that learns the addresses by BGP. BGP_ADDRESSES=5000 makes `bgp-scale` the long run.
+// Traffic through a router that learns the addresses by BGP.
 import assert from 'node:assert/strict';
 import { chmodSync, mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { FAMILIES } from '../../../src/base/address.js';
-import { ManifestsBacking } from '../../../src/conformance/cluster/backing.js';
 import {
   all,
-  at,
-  both,
-  type Dual,
-  dual,
   eachPath,
   eventually,
   expectTraffic,
-  inBoth,
   type Lab,
-  nodeObject,
   POD_PORT,
   probe,
   type Scenario,
@@ -28,31 +21,26 @@ import {
   until,
   whoAnswered,
 } from '../../../src/conformance/index.js';
-import { inZone, NO_PROXIES, prepareResources, resource, speaking } from './resources.js';
+import { dropsStrays } from './bgp-strays.js';
+import { prepareResources, resource, speaking } from './resources.js';
 import {
+  addressesOf,
+  BGP_SCENARIO,
   BirdRouter,
-  COPY_TABLE,
   distantClient,
   expectPaths,
   NODES_AS,
-  ROUTED,
+  POOL,
+  peer,
   ROUTER_AS,
   routeThroughRouter,
-  startBird,
   startSpeakers,
 } from './router.js';
 import { cutOff } from './support.js';
 
-const ADDRESSES = Number(process.env.BGP_ADDRESSES ?? 50);
-/** One at a time, each timed. */
-const ADDED = Math.max(9, Math.round(ADDRESSES / 50));
 /** So many clients all miss one of three paths less than once in a million times. */
 const CLIENTS = 40;
-const POOL = [resource('IPAddressPool', 'routed', { addresses: both(ROUTED) }), resource('BGPAdvertisement', 'all')];
 
-const peer = (name: string, peerAddress: string, more = {}) =>
-  resource('BGPPeer', name, { myASN: NODES_AS, peerASN: ROUTER_AS, peerAddress, ...more });
-const addressesOf = ({ spec }: Service) => spec.loadBalancerIPs ?? assert.fail('it is no LoadBalancer');
 const clientsOf = (lab: Lab) => Array.from({ length: CLIENTS }, (_, index) => distantClient(lab, index + 1));
 
 async function peerWithAll(lab: Lab, hasBfd: boolean): Promise<BirdRouter> {
@@ -136,80 +124,6 @@ async function serves(lab: Lab): Promise<void> {
   assert.ok(performance.now() - movedAt >= 1000, 'c withdrew at once');
 
   await dropsStrays(lab);
-}
-
-/** Node c advertises an aggregate, in which real hosts have addresses too. */
-async function dropsStrays(lab: Lab): Promise<void> {
-  const { outside, nodes, pods, cluster } = lab;
-  const [{ c }, { c1, c2 }, { router }] = [nodes, pods, cluster];
-  const inside = (number: number): Dual => ({ IPv4: `198.18.250.${number}`, IPv6: `fd00:18::fa:${number}` });
-  const [served, unused, beyond, onNode, inPod] = [inside(1), inside(2), inside(3), inside(4), inside(5)];
-  const lengths = { aggregationLength: 24, aggregationLengthV6: 112 };
-  await all([
-    lab.apply(resource('BGPAdvertisement', 'wide', { ...lengths, nodeSelectors: [inZone('west')] })),
-    router.ip(...inBoth((family) => `route add ${beyond[family]} via ${outside.addresses[family]}`)),
-    router.run('ip', ['-6', 'route', 'add', beyond.IPv6, 'via', outside.addresses.IPv6, 'table', String(COPY_TABLE)]),
-    outside.ip(
-      ...inBoth((family) => [
-        `addr add ${beyond[family]} dev lo`,
-        `route add ${c.podCidrs[family]} via ${c.addresses[family]}`,
-      ]),
-    ),
-    c.addAddresses(onNode, 'lo'),
-    c.ip(...inBoth((family) => `route add ${inPod[family]} via ${c2.addresses[family]}`)),
-    c2.ip(...inBoth((family) => `addr add ${inPod[family]} dev lo`)),
-    router.nft(`table inet loops {
-      counter returned {}
-      chain in {
-        type filter hook prerouting priority 0;
-        ip daddr { ${served.IPv4}, ${unused.IPv4} } ip ttl < 63 counter name returned drop
-        ip6 daddr { ${served.IPv6}, ${unused.IPv6} } ip6 hoplimit < 63 counter name returned drop
-      }
-    }`),
-  ]);
-  const web = await lab.service({ type: 'LoadBalancer', loadBalancerIPs: served, endpoints: [pods.a1] });
-  await all([
-    expectPaths(lab, served, Object.values(nodes)),
-    expectPaths(lab, { IPv4: '198.18.250.0/24', IPv6: 'fd00:18::fa:0/112' }, [c]),
-  ]);
-  const client = distantClient(lab, 1);
-  const countReturned = async (): Promise<number> => {
-    await eachPath((path) => [served, unused].map((each) => expectTraffic(client, at(each, 81, path), 'dropped')));
-    return Number(/packets (\d+)/.exec(await router.nft('reset counter inet loops returned'))?.[1]);
-  };
-  assert.equal(await countReturned(), 0);
-
-  for (const host of [outside, c]) lab.serve(host, { port: POD_PORT, protocols: ['TCP'] });
-  await eachPath(
-    (path) => [
-      ...[c, c1].map((from) => expectTraffic(from, at(beyond, POD_PORT, path), { reaches: [outside] })),
-      expectTraffic(outside.from(beyond), web.loadBalancer(path), { reaches: [pods.a1] }),
-      expectTraffic(client, at(onNode, POD_PORT, path), { reaches: [c] }),
-      expectTraffic(client, at(inPod, POD_PORT, path), { reaches: [c2] }),
-    ],
-    TCP_PATHS,
-  );
-
-  // Node b stands in for a pod of c on a bridge that c shares with the router.
-  const { b } = nodes;
-  const bridged = dual((family) => c1.addresses[family].replace(/\w+$/, '99'));
-  await all([
-    b.addAddresses(bridged, 'lo'),
-    b.ip(...inBoth((family) => `route add ${beyond[family]} via ${c.addresses[family]}`)),
-    c.ip(...inBoth((family) => `route add ${bridged[family]} via ${b.addresses[family]}`)),
-  ]);
-  await eachPath(
-    (path) => expectTraffic(b.from(bridged), at(beyond, POD_PORT, path), { reaches: [outside] }),
-    TCP_PATHS,
-  );
-
-  const countTables = async () => (await c.nft('list tables')).match(/fairlead-bgp/g)?.length ?? 0;
-  await c.nft('delete table ip fairlead-bgp; delete table ip6 fairlead-bgp');
-  await until('the tables are back', async () => (await countTables()) === 2);
-  // BIRD goes on for the length of its lease, which shows what becomes of the packets without them.
-  await c.proxy.restart();
-  await until('the tables are gone', async () => (await countTables()) === 0);
-  assert.ok((await countReturned()) > 0);
 }
 
 async function losesNode(lab: Lab): Promise<void> {
@@ -327,118 +241,26 @@ async function peersWithFrr(lab: Lab): Promise<void> {
   });
 }
 
-/** From manifests, since an API server takes minutes to be given so many. */
-async function scales(lab: Lab): Promise<void> {
-  const { a } = lab.nodes;
-  const gateways = { a: lab.cluster.router.addresses.IPv4, twin: '192.168.50.201' };
-  await all([routeThroughRouter(lab), lab.cluster.router.ip(`addr add ${gateways.twin}/24 dev lan`)]);
-  const router = new BirdRouter(
-    lab,
-    Object.entries(gateways).map(([name, at]) => ({ name, from: a.addresses.IPv4, at })),
-  );
-  const parent = join(lab.cluster.folder, 'own');
-  mkdirSync(parent);
-  const files = new ManifestsBacking(parent);
-  const spec = { type: 'LoadBalancer', families: ['IPv4'], externalIPs: undefined, endpoints: [lab.pods.a1] } as const;
-  const draft = () => lab.draft({ ...spec, ports: [{ protocol: 'TCP', port: 80, nodePort: 0 }] });
-  const add = (name: string, items: object[]) =>
-    files.apply({ apiVersion: 'v1', kind: 'List', metadata: { name }, items });
-  const services = Array.from({ length: ADDRESSES }, draft);
-  const tagging = (name: string, community: string, more = {}) =>
-    files.apply(resource('BGPAdvertisement', name, { communities: [community, 'large:1:2:3'], ...more }));
-  await tagging('tagged', '1:1', { localPref: 7 });
-  await tagging('marked', '2:2', { serviceSelectors: [{ matchLabels: { marked: 'yes' } }] });
-  const peers = Object.entries(gateways).map(([name, address]) => peer(name, address));
-  await add('first', [nodeObject(a), ...POOL, ...peers, ...services.flatMap(({ objects }) => objects)]);
-  const startedAt = performance.now();
-  startBird(lab, a);
-  a.proxy.start({
-    ...speaking(lab, a, ...files.sourceFlags, '--v=2', '--logging-format=json'),
-    without: ['--kubeconfig'],
-  });
-  await router.expect('show protocols all a', new RegExp(` ${ADDRESSES} imported`));
-  const firstSeconds = ((performance.now() - startedAt) / 1000).toFixed(1);
-  for (const service of services.filter((_, index) => index % Math.ceil(ADDRESSES / 10) === 0))
-    await eventually(() => expectTraffic(distantClient(lab, 1), service.loadBalancer(), { reaches: [lab.pods.a1] }));
-
-  const delays: number[] = [];
-  const added = Array.from({ length: ADDED }, draft);
-  for (const service of added) {
-    const logged = a.proxy.log.length;
-    await add(service.spec.name, service.objects);
-    const synced = await eventually(
-      () => /^.*"Synced".*"changed":1.*$/m.exec(a.proxy.log.slice(logged))?.[0] ?? assert.fail('no sync'),
-    );
-    const route = await router.expect(`show route ${addressesOf(service).IPv4}/32`, /\[a /);
-    const { ts, milliseconds } = JSON.parse(synced);
-    delays.push(Math.round(Date.parse(/\[a (.*?)\]/.exec(route)?.[1] ?? '') - (ts - milliseconds)));
-  }
-  delays.sort((x, y) => x - y);
-  console.log(
-    `${ADDRESSES} addresses were routed ${firstSeconds} s after the start. From the start of a sync to its route, ${ADDED} more took a median of ${delays[ADDED >> 1]} ms and at most ${delays.at(-1)} ms.`,
-  );
-  await router.expect(
-    'show protocols all a',
-    new RegExp(` ${ADDRESSES + ADDED} imported`),
-    new RegExp(`Import updates: +${ADDRESSES + ADDED} `),
-    /Import withdraws: +0 /,
-  );
-
-  // Other attributes, for one prefix after another and then for all, withdraw none.
-  const expectTagged = (community: string, count: number) =>
-    router.expect(`show route protocol a where (${community}) ~ bgp_community count`, new RegExp(`^${count} of `, 'm'));
-  const before = await router.history();
-  for (const [index, marked, count] of [
-    [0, 'yes', 1],
-    [1, 'yes', 2],
-    [0, 'no', 1],
-    [1, 'no', 0],
-  ] as const) {
-    const service = added[index] ?? assert.fail();
-    service.spec = { ...service.spec, labels: { marked } };
-    await add(service.spec.name, service.objects);
-    await expectTagged('2,2', count);
-  }
-  await tagging('tagged', '3:3');
-  await all([expectTagged('3,3', ADDRESSES + ADDED), expectTagged('1,1', 0)]);
-  assert.deepEqual(await router.history(), before);
-}
-
-const OURS = {
-  tier: 'fairlead',
-  needs: ['fairlead'],
-  sharing: 'fresh',
-  proxies: NO_PROXIES,
-  limitMs: 240_000,
-} as const;
-
 export const scenarios: Scenario[] = [
   {
-    ...OURS,
+    ...BGP_SCENARIO,
     id: 'bgp-serves',
     title:
       'A router spreads clients over the nodes under both policies, through a restart and a rolling update, and no packet loops',
     run: serves,
   },
   {
-    ...OURS,
+    ...BGP_SCENARIO,
     id: 'bgp-node-lost',
     title: "BFD takes a silent node's routes away. Its UDP flows keep their pods, and its TCP connections are reset",
     sameInEveryMode: true,
     run: losesNode,
   },
   {
-    ...OURS,
+    ...BGP_SCENARIO,
     id: 'bgp-frr',
     title: 'FRR learns both families over one session, with a password and BFD',
     sameInEveryMode: true,
     run: peersWithFrr,
-  },
-  {
-    ...OURS,
-    id: 'bgp-scale',
-    title: 'Many addresses are advertised from manifests to two peers, and one more or a new community withdraws none',
-    sameInEveryMode: true,
-    run: scales,
   },
 ];

@@ -17,13 +17,11 @@ import {
   secret,
   speaking,
 } from './resources.js';
-import { BirdRouter, expectPaths, NODES_AS, ROUTER_AS, startBird, startSpeakers } from './router.js';
+import { BirdRouter, expectPaths, NODES_AS, peer, ROUTER_AS, startBird, startSpeakers } from './router.js';
 
 /** It would end BIRD's statement, or begin a comment, if it were not kept as text. */
 const PASSWORD = "p;}w #\\ é'/*";
 const lan = (number: number): string => `192.168.50.${number}`;
-const peer = (name: string, peerAddress: string, more = {}) =>
-  resource('BGPPeer', name, { myASN: NODES_AS, peerASN: ROUTER_AS, peerAddress, ...more });
 const balancer = (lab: Lab, IPv4: string, more = {}) =>
   lab.service({
     type: 'LoadBalancer',

@@ -6,6 +6,7 @@ import { FAMILIES, familyOf } from '../../../src/base/address.js';
 import { PACKAGE_ROOT } from '../../../src/base/version.js';
 import {
   all,
+  both,
   type Client,
   type Dual,
   eventually,
@@ -13,13 +14,30 @@ import {
   type Lab,
   type Node,
   type Process,
+  type Service,
 } from '../../../src/conformance/index.js';
-import { birdFolderOf, NO_PROXIES, speaking } from './resources.js';
+import { birdFolderOf, NO_PROXIES, resource, speaking } from './resources.js';
 
 /** The lab's own load balancer addresses lie in these. */
 export const ROUTED: Dual = { IPv4: '198.18.0.0/16', IPv6: 'fd00:18::/64' };
 export const [ROUTER_AS, NODES_AS] = [64500, 64512];
 export const COPY_TABLE = 100;
+export const POOL = [
+  resource('IPAddressPool', 'routed', { addresses: both(ROUTED) }),
+  resource('BGPAdvertisement', 'all'),
+];
+
+export const BGP_SCENARIO = {
+  tier: 'fairlead',
+  needs: ['fairlead'],
+  sharing: 'fresh',
+  proxies: NO_PROXIES,
+  limitMs: 240_000,
+} as const;
+
+export const peer = (name: string, peerAddress: string, more = {}) =>
+  resource('BGPPeer', name, { myASN: NODES_AS, peerASN: ROUTER_AS, peerAddress, ...more });
+export const addressesOf = ({ spec }: Service) => spec.loadBalancerIPs ?? assert.fail('it is no LoadBalancer');
 
 /** A client beyond the router, which picks a node by the client's address. */
 export const distantClient = ({ outside }: Lab, number: number): Client =>
