@@ -15,7 +15,6 @@ export const SECTIONS: Readonly<Record<string, Readonly<Record<string, Option>>>
   'Where Services come from': SOURCE,
   Traffic: TRAFFIC,
   'Load balancer and dead nodes': BALANCER,
-
   Syncing: SYNC,
   IPVS,
   'Conntrack and the host': HOST,
@@ -29,7 +28,6 @@ export const OPTIONS = {
   ...SOURCE,
   ...TRAFFIC,
   ...BALANCER,
-
   ...SYNC,
   ...IPVS,
   ...HOST,

@@ -155,15 +155,14 @@ export function localPolicies(swap: Swap): Touched[] {
 
 export function pickedByRules({ after }: Swap): Touched[] {
   return eachService(after, (_, plans) => {
-    for (const plan of plans) {
-      for (const port of plan.ports) {
-        for (const frontend of port.frontends) {
-          for (const { route } of frontend.policy.rules) {
-            if (route.action !== 'forward') continue;
-            const { by, reason } = schedulingOf(after.plans[plan.family].node, plan, port, frontend, route.pool);
-            if (by === 'rules') return `nftables picks at its ${frontend.kind}: ${SCHEDULING_REASONS[reason]}`;
-          }
-        }
+    const matches = plans.flatMap((plan) =>
+      plan.ports.flatMap((port) => port.frontends.map((frontend) => ({ plan, port, frontend }))),
+    );
+    for (const { plan, port, frontend } of matches) {
+      for (const { route } of frontend.policy.rules) {
+        if (route.action !== 'forward') continue;
+        const { by, reason } = schedulingOf(after.plans[plan.family].node, plan, port, frontend, route.pool);
+        if (by === 'rules') return `nftables picks at its ${frontend.kind}: ${SCHEDULING_REASONS[reason]}`;
       }
     }
     return false;

@@ -2,6 +2,7 @@
 import { hash } from 'node:crypto';
 import { FAMILIES, type Family, familyOf } from '../../base/address.js';
 import { cidrContains } from '../../base/cidr.js';
+import { cached } from '../../base/maps.js';
 import type { BgpRoute } from '../../model/balancer/routing.js';
 import type { BgpAdvertisement, BgpPeer } from '../../model/balancer/setup.js';
 import type { Host } from '../../model/options.js';
@@ -127,10 +128,7 @@ function groupByAttributes(routes: Speaking['routes'], peer: string): Record<Fam
   }
   const groups = { IPv4: new Map<string, string[]>(), IPv6: new Map<string, string[]>() };
   combinations.forEach(({ attributes }, prefix) => {
-    const ofFamily = groups[familyOf(prefix)];
-    const prefixes = ofFamily.get(attributes);
-    if (prefixes) prefixes.push(prefix);
-    else ofFamily.set(attributes, [prefix]);
+    cached(groups[familyOf(prefix)], attributes, (): string[] => []).push(prefix);
   });
   return groups;
 }
