@@ -13,13 +13,12 @@ const OPTIONS = readFileSync(join(PACKAGE_ROOT, 'lab', 'guest', 'user-mode.confi
   .replace(/#.*/g, '')
   .trim()
   .split(/\s+/);
-const CLOCK_SOURCE = join(PACKAGE_ROOT, 'lab', 'guest', 'coarse-clock.c');
-const RECIPE = [OPTIONS, EDITS_OF_6_1, readFileSync(CLOCK_SOURCE)].join();
+const RECIPE = [OPTIONS, EDITS_OF_6_1].join();
 
 /** It changes with the recipe, so that a new one is built. */
 export const USER_MODE_FOLDER = `user-mode-${createHash('sha256').update(RECIPE).digest('hex').slice(0, 8)}`;
 
-/** Leaves `image`, `clock.so` and `lib/modules/<release>` in the folder. */
+/** Leaves `image` and `lib/modules/<release>` in the folder. */
 export function buildUserModeKernel(root: string): void {
   const work = join(root, 'work');
   const run = (program: string, ...args: string[]): string =>
@@ -42,7 +41,6 @@ export function buildUserModeKernel(root: string): void {
   // Kconfig ties iptables' security table to security modules, which it does not need.
   const securityTables = ['CONFIG_IP_NF_SECURITY=y', 'CONFIG_IP6_NF_SECURITY=y'];
   make(`--jobs=${availableParallelism()}`, 'KCFLAGS=-O1', ...securityTables, 'linux');
-  run('gcc', '-O1', '-shared', '-fPIC', '-o', join(root, 'clock.so'), CLOCK_SOURCE);
   copyFileSync(join(work, 'linux'), join(root, 'image'));
 
   // With these lists, modprobe succeeds for what is built in.
@@ -69,7 +67,7 @@ function chooseCore(): number {
 }
 
 export const USER_MODE: Machine = {
-  environment: ({ root }) => ({ FAIRLEAD_LAB_STRETCH: '3', LD_PRELOAD: join(root, 'clock.so') }),
+  environment: () => ({ FAIRLEAD_LAB_STRETCH: '3' }),
   drivers: [],
   mount: (_, path, target) => `mount -t hostfs -o ${path} host ${target}`,
   portPrefix: '/dev/tty',
