@@ -2,5 +2,8 @@
 import { writeFileSync } from 'node:fs';
 import { configurationPage } from './generated/configuration-page.js';
 import { plainManifests } from './generated/plain-manifests.js';
+import { main } from './setup/project.js';
 
-for (const { path, text } of [configurationPage(), ...plainManifests()]) writeFileSync(path, text);
+await main(() => {
+  for (const { path, text } of [configurationPage(), ...plainManifests()]) writeFileSync(path, text);
+});

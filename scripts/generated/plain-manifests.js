@@ -1,6 +1,8 @@
 import { execFileSync } from 'node:child_process';
 import { join } from 'node:path';
 import { PACKAGE_ROOT } from '#built/base/version.js';
+import { findProgram, KUBERNETES_CACHE } from '#built/conformance/programs.js';
+import { SetupError } from '../setup/project.js';
 
 const DEPLOY = join(PACKAGE_ROOT, 'deploy');
 const ORIGIN = '# Rendered from deploy/chart by `npm run generate`.';
@@ -32,12 +34,14 @@ const MANIFESTS = [
   },
 ];
 
-/** The chart as plain YAML. Needs `helm` on the PATH. */
+/** The chart as plain YAML. */
 export function plainManifests() {
+  const helm = findProgram('helm');
+  if (!helm) throw new SetupError(`helm is neither on PATH nor in ${KUBERNETES_CACHE}, where \`npm test\` puts it.`);
   const common = ['--namespace=kube-system', '--set=apiServer.configMap=fairlead-api-server'];
   return MANIFESTS.map(({ name, options, advice }) => {
     const args = ['template', 'fairlead', join(DEPLOY, 'chart'), ...common, ...options];
-    const rendered = execFileSync('helm', args, { encoding: 'utf8' }).replace(/^(?:# Source: .*)?\n/gm, '');
+    const rendered = execFileSync(helm, args, { encoding: 'utf8' }).replace(/^(?:# Source: .*)?\n/gm, '');
     return { path: join(DEPLOY, name), text: [ORIGIN, ...advice.map((line) => `# ${line}`), rendered].join('\n') };
   });
 }

@@ -1,10 +1,11 @@
 import assert from 'node:assert/strict';
 import { spawnSync } from 'node:child_process';
-import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { existsSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { parse, parseAllDocuments } from 'yaml';
 import { PACKAGE_ROOT, VERSION } from '#built/base/version.js';
+import { KUBERNETES_CACHE } from '#built/conformance/programs.js';
 import { plainManifests } from '../../../scripts/generated/plain-manifests.js';
 import { PROGRAM } from '../../support/cli.js';
 import { scratch } from '../../support/config-files.js';
@@ -22,6 +23,14 @@ function render(values) {
 test('the plain manifests are what the chart renders', () => {
   for (const { path, text } of plainManifests())
     assert.equal(readFileSync(path, 'utf8'), text, 'run `npm run generate`');
+});
+
+test('helm need not be on PATH to render them', () => {
+  const script = "(await import('./scripts/generated/plain-manifests.js')).plainManifests()";
+  const options = { cwd: PACKAGE_ROOT, env: { PATH: scratch }, encoding: 'utf8' };
+  const { status, stderr } = spawnSync(process.execPath, ['--input-type=module', '--eval', script], options);
+  if (existsSync(join(KUBERNETES_CACHE, 'helm'))) assert.equal(status, 0, stderr);
+  else assert.match(stderr, /^$|helm is neither on PATH nor in/);
 });
 
 test("the chart passes lint and has the package's version", () => {
