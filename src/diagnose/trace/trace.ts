@@ -46,6 +46,12 @@ interface TracedConnection {
   readonly findings: readonly Finding[];
 }
 
+interface Heard {
+  readonly exchanges: readonly TracedExchange[];
+  /** Why the kernel's reports are incomplete, if they are. */
+  readonly loss?: string;
+}
+
 export interface TraceReport extends Heading {
   readonly subject: string;
   readonly probe?: { readonly from: Client; readonly destination: Destination; readonly result: string };
@@ -75,9 +81,9 @@ export async function trace(start: NodeInspection, question: TraceQuestion): Pro
   const clients = new Clients(inspection);
   const notes: string[] = [];
   let probe: TraceReport['probe'];
-  let exchanges: readonly TracedExchange[];
+  let heard: Heard;
   if (isLive) {
-    exchanges = await listen(destinations, sources, question, notes);
+    heard = await listen(destinations, sources, question);
   } else {
     const destination = destinations.find((each) => each.protocol === 'TCP') ?? (destinations[0] as Destination);
     const match = matches.find(({ frontend }) => samePeer(frontend, destination));
@@ -98,8 +104,10 @@ export async function trace(start: NodeInspection, question: TraceQuestion): Pro
     if (outcome.isInjected)
       notes.push(`the packet was made to arrive on ${from.link}, and its answer was kept from leaving`);
     probe = { from, destination, result: outcome.result };
-    exchanges = outcome.exchange ? [outcome.exchange] : [];
+    heard = { exchanges: outcome.exchange ? [outcome.exchange] : [], loss: prober.loss };
   }
+  const { exchanges, loss } = heard;
+  if (loss) notes.push(`some hops may be missing: ${loss}`);
 
   const examiner = await Examiner.open(inspection, clients);
   const texts = new RuleTexts();
@@ -125,16 +133,14 @@ async function listen(
   destinations: readonly Destination[],
   sources: readonly string[],
   question: TraceQuestion,
-  notes: string[],
-): Promise<TracedExchange[]> {
+): Promise<Heard> {
   const families = new Set(destinations.map(({ address }) => familyOf(address)));
   const tracer = await Tracer.start(families, liveRules(destinations, sources), question.connections);
   try {
     question.onListening(destinations);
     await watch(tracer.collector, question);
     tracer.catchUp();
-    if (tracer.loss) notes.push(`some hops may be missing: ${tracer.loss}`);
-    return tracer.collector.exchanges;
+    return { exchanges: tracer.collector.exchanges, loss: tracer.loss };
   } finally {
     await tracer.close();
   }
