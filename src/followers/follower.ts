@@ -44,7 +44,7 @@ export interface ClusterView {
   /** Each family's announcer enters how its status is read. */
   readonly announcers: Map<Family, () => AnnouncerStatus>;
   /** Only with BGP. One serves both families. */
-  readonly speaker?: { follow(context: FollowerContext, applied: Applied): void; check(): void };
+  readonly speaker?: { follow(context: FollowerContext, applied: Applied): void; check(family: Family): void };
 }
 
 export interface FollowerContext {

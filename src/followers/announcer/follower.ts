@@ -34,7 +34,7 @@ export class LazyAnnouncer implements Follower {
 
   check(depth: 'quick' | 'full'): void {
     this.#announcer?.check?.(depth);
-    this.#context.cluster?.speaker?.check();
+    this.#context.cluster?.speaker?.check(this.#context.family);
   }
 
   async stop(): Promise<void> {

@@ -5,7 +5,8 @@
 import type { Family } from '../../base/address.js';
 import { isSameData } from '../../base/equal.js';
 import { LOOP_GUARD_TABLE } from '../../kernel/names.js';
-import { removalOf, withNftables } from '../../kernel/nftables/client.js';
+import { netfilterSocket } from '../../kernel/netlink/socket.js';
+import { Nftables, removalOf } from '../../kernel/nftables/client.js';
 import { because, type ChainSpec, commentOf, PRIORITY } from '../../kernel/nftables/objects.js';
 import {
   CT_STATUS,
@@ -42,20 +43,22 @@ function chainsFor({ inLinks, outLinks, ranges, spared, pods }: Loops): ChainSpe
   ];
 }
 
-/** Writes only if the kernel holds something else. */
-export function guardAgainst(family: Family, loops: Loops | undefined): Promise<void> {
+/**
+ * Writes only if the kernel holds something else. A `TableKeeper` would subscribe to nftables' notifications, which in
+ * iptables mode would have the kernel announce every rule of a large restore.
+ */
+export async function guardAgainst(family: Family, loops: Loops | undefined): Promise<void> {
   const table = { family, name: LOOP_GUARD_TABLE };
   const chains = loops ? chainsFor(loops) : [];
-  return withNftables(async (nftables) => {
-    const held = (await nftables.rules(table)).map(({ comment }) => comment);
-    const wanted = chains.flatMap(({ rules }) => rules.map(commentOf));
-    if (isSameData(held, wanted)) return;
-    const transaction = removalOf(table);
-    if (loops) transaction.addTable();
-    for (const { name, hook, rules } of chains) {
-      transaction.addChain(name, hook);
-      for (const rule of rules) transaction.addRule(name, rule, commentOf(rule));
-    }
-    await nftables.commit(transaction);
-  });
+  const nftables = new Nftables(netfilterSocket());
+  const held = (await nftables.rules(table)).map(({ comment }) => comment);
+  const wanted = chains.flatMap(({ rules }) => rules.map(commentOf));
+  if (isSameData(held, wanted)) return;
+  const transaction = removalOf(table);
+  if (loops) transaction.addTable();
+  for (const { name, hook, rules } of chains) {
+    transaction.addChain(name, hook);
+    for (const rule of rules) transaction.addRule(name, rule, commentOf(rule));
+  }
+  await nftables.commit(transaction);
 }

@@ -1,7 +1,8 @@
 // Has BIRD advertise the load balancer addresses whose rules are in force on this node.
-import { type Family, familyOf } from '../../base/address.js';
+import { FAMILIES, type Family, familyOf } from '../../base/address.js';
 import { describeError } from '../../base/errors.js';
 import type { Logger } from '../../base/log.js';
+import { cached } from '../../base/maps.js';
 import { Task } from '../../base/task.js';
 import { addressesOf, commonHosts } from '../../model/balancer/announcing.js';
 import { findLoops, type Loops } from '../../model/balancer/loops.js';
@@ -40,7 +41,7 @@ export class Speaker {
   readonly #hostsSince = new Map<string, Map<string, number>>();
   readonly #writing: Task;
   readonly #polling: Task;
-  readonly #guarding: Task;
+  readonly #guarding = new Map<Family, Task>();
   readonly #timer: NodeJS.Timeout;
   #setup = setupOfFlag([]);
   /** They hold until the setup or the cluster's revision changes. */
@@ -74,12 +75,16 @@ export class Speaker {
       });
     this.#writing = task('write', () => this.#write());
     this.#polling = task('poll', () => this.#poll());
-    this.#guarding = new Task({
-      run: () => this.#guard(),
-      onError: (error, { isRepeat }) => {
-        if (!isRepeat) options.log.error('Cannot keep stray packets from looping, and will keep trying', { error });
-      },
-    });
+    for (const family of FAMILIES) {
+      const guarding = new Task({
+        run: () => this.#guard(family),
+        onError: (error, { isRepeat }) => {
+          if (!isRepeat)
+            options.log.error('Cannot keep stray packets from looping, and will keep trying', { family, error });
+        },
+      });
+      this.#guarding.set(family, guarding);
+    }
     this.#timer = setInterval(() => void this.#polling.request(), POLL_MS);
   }
 
@@ -94,7 +99,7 @@ export class Speaker {
   setSetup(setup: BalancerSetup, passwords: ReadonlyMap<string, string | undefined>): void {
     [this.#setup, this.#passwords, this.#loops] = [setup, passwords, undefined];
     this.#verdicts.of.clear();
-    this.check();
+    for (const family of this.#contexts.keys()) this.check(family);
     void this.#writing.request();
   }
 
@@ -102,7 +107,7 @@ export class Speaker {
     if (this.#contexts.size === 0) {
       void context.firstSyncs().then(() => {
         this.#hasStarted = true;
-        this.check();
+        for (const family of this.#contexts.keys()) this.check(family);
         return this.#writing.request();
       });
     }
@@ -120,14 +125,14 @@ export class Speaker {
     if (isFull || touched.size > 0) void this.#writing.request();
   }
 
-  check(): void {
-    if (this.#hasStarted) void this.#guarding.request();
+  check(family: Family): void {
+    if (this.#hasStarted && this.#contexts.has(family)) void this.#guarding.get(family)?.request();
   }
 
   /** BIRD goes on advertising until the lease ends, which gives a successor that long. */
   async stop(): Promise<void> {
     clearInterval(this.#timer);
-    await Promise.all([this.#writing.stop(), this.#polling.stop(), this.#guarding.stop()]);
+    await Promise.all([this.#writing, this.#polling, ...this.#guarding.values()].map((task) => task.stop()));
   }
 
   get #circumstances(): string {
@@ -141,15 +146,11 @@ export class Speaker {
     );
   }
 
-  async #guard(): Promise<void> {
+  #guard(family: Family): Promise<void> {
     const { cluster, nodeName } = this.#options;
     if (this.#loops?.revision !== cluster.revision) this.#loops = { revision: cluster.revision, of: new Map() };
-    const known = this.#loops.of;
-    for (const family of this.#contexts.keys()) {
-      if (!known.has(family))
-        known.set(family, findLoops(family, this.#setup, cluster.nodes.get(nodeName), cluster.host));
-      await guardAgainst(family, known.get(family));
-    }
+    const find = () => findLoops(family, this.#setup, cluster.nodes.get(nodeName), cluster.host);
+    return guardAgainst(family, cached(this.#loops.of, family, find));
   }
 
   async #write(): Promise<void> {

@@ -43,9 +43,13 @@ export interface CommitOptions {
 /** With the longest step after it, a batch of this size fits the send buffer that any process may have. */
 const SMALL_BATCH_BYTES = 128 * 1024;
 
-/** Reads and writes the nftables of the network namespace in which it was made. */
+/** Reads and writes the nftables of the network namespace in which its socket was made. */
 export class Nftables {
-  readonly #socket = new NetlinkSocket(NETLINK_NETFILTER);
+  readonly #socket: NetlinkSocket;
+
+  constructor(socket = new NetlinkSocket(NETLINK_NETFILTER)) {
+    this.#socket = socket;
+  }
 
   /** Notifications of this client's commits carry it. */
   get portId(): number {
