@@ -82,6 +82,8 @@ export interface BgpSession {
   /** In BIRD's words. */
   readonly state: string;
   readonly error?: string;
+  /** What that error means, where it names a cause. */
+  readonly cause?: 'own-as-refused' | 'peer-as-differs' | 'port-taken' | 'bfd-down';
   /** How many it has been sent. */
   readonly prefixes: number;
 }

@@ -74,18 +74,16 @@ export async function checkMetalLb({ proxy, host }: Inspection, maySend: boolean
 }
 
 function whyDown(session: BgpSession): Diagnosis | undefined {
-  const { error = '' } = session;
-  if (/Bad peer AS/.test(error)) {
-    return error.startsWith('Received')
-      ? ['the router expects another AS of this node', 'Correct myASN, or the router.']
-      : ['the router has another AS', 'Correct peerASN.'];
-  }
-  if (/No listening socket/.test(error) || hasOtherSpeaker(session))
+  const { cause } = session;
+  if (cause === 'own-as-refused')
+    return ['the router expects another AS of this node', 'Correct myASN, or the router.'];
+  if (cause === 'peer-as-differs') return ['the router has another AS', 'Correct peerASN.'];
+  if (cause === 'port-taken' || hasOtherSpeaker(session))
     return [
       'another speaker runs on this node',
       "A router takes one session from a node. Stop MetalLB's speaker, or let Calico announce the pool.",
     ];
-  if (/BFD/.test(error))
+  if (cause === 'bfd-down')
     return ['BFD gets no answer', 'Let UDP ports 3784 and 4784 pass, and turn BFD on at the router.'];
   return undefined;
 }

@@ -181,8 +181,8 @@ export async function applyPolicies(
     const { stopped, evidence, code } = finding;
     if (!stopped?.length || stopped.some(({ by }) => by === 'other')) return finding;
     // The node's doctor could not read the policies, and this one can.
-    if (policies && evidence.includes(UNREAD))
-      return judge({ ...finding, severity: 'fault', evidence: evidence.filter((each) => each !== UNREAD) });
+    if (policies && finding.awaitsPolicies)
+      return judge({ ...finding, severity: 'fault', evidence: evidence.slice(0, -1), awaitsPolicies: undefined });
     const verdicts = await Promise.all(stopped.map((each) => policies?.judge(each, nodeName)));
     const names = [...new Set(verdicts.flatMap((each) => (typeof each === 'object' ? each : [])))];
     const asPolicy = { ...finding, code: 'network-policy', fix: NO_FIX } as const;
@@ -211,7 +211,7 @@ export async function applyPolicies(
       };
     }
     if (policies || !hasEngine || code === 'firewall-drop' || finding.severity !== 'fault') return finding;
-    return { ...finding, severity: 'unknown', evidence: [...evidence, UNREAD] };
+    return { ...finding, severity: 'unknown', evidence: [...evidence, UNREAD], awaitsPolicies: true };
   };
   return Promise.all(findings.map(judge));
 }

@@ -96,6 +96,8 @@ export interface Finding {
   readonly fix: Fix;
   /** Where a network policy could be the cause: what was stopped, as its endpoint would have seen it. */
   readonly stopped?: readonly StoppedConnection[];
+  /** It is `unknown` and no `fault` only since the policies could not be read, as its last evidence says. */
+  readonly awaitsPolicies?: true;
 }
 
 export interface StoppedConnection {

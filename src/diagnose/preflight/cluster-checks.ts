@@ -193,6 +193,13 @@ export function noticed(...reasons: Notice['reason'][]): (swap: Swap) => Touched
     );
 }
 
+const INVALID_ANNOTATIONS: readonly Notice['reason'][] = [
+  'InvalidScheduler',
+  'InvalidWeights',
+  'InvalidPortRanges',
+  'InvalidAffinityScope',
+];
+
 export function annotated({ before, after }: Swap): Touched[] {
   return eachService(after, ({ scheduler, weights }, [plan], key) => {
     const effects = [
@@ -202,7 +209,7 @@ export function annotated({ before, after }: Swap): Touched[] {
       weights !== undefined && `weights ${weights}`,
       ...(plan?.ports.filter(isRange).map(({ name }) => `port range ${name}`) ?? []),
       plan?.hasServiceAffinity && 'affinity across its ports',
-      ...after.planner.noticesOf(key).map(({ reason, message }) => /^Invalid(?!SourceRange)/.test(reason) && message),
+      ...after.planner.noticesOf(key).map(({ reason, message }) => INVALID_ANNOTATIONS.includes(reason) && message),
     ];
     return effects.filter(Boolean).join('; ');
   });

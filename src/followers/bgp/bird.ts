@@ -3,14 +3,20 @@ import { connect } from 'node:net';
 import { join } from 'node:path';
 import { errorCode, FairleadError } from '../../base/errors.js';
 import { replaceFile } from '../../base/files.js';
+import type { BgpSession } from '../../model/status.js';
 
-export interface Protocol {
-  readonly state: string;
-  readonly error?: string;
+interface BirdProtocol extends Pick<BgpSession, 'state' | 'error' | 'cause'> {
   readonly exported: number;
 }
 
 const ANSWER_LIMIT_MS = 10_000;
+/** BIRD gives a session's last error only in words. The first that fits counts. */
+const CAUSES: readonly (readonly [RegExp, BgpSession['cause']])[] = [
+  [/^Received.*Bad peer AS/, 'own-as-refused'],
+  [/Bad peer AS/, 'peer-as-differs'],
+  [/No listening socket/, 'port-taken'],
+  [/BFD/, 'bfd-down'],
+];
 
 export class Bird {
   readonly #folder: string;
@@ -41,14 +47,15 @@ export class Bird {
   }
 
   /** The BGP ones, by name. */
-  async readProtocols(): Promise<Map<string, Protocol>> {
+  async readProtocols(): Promise<Map<string, BirdProtocol>> {
     const blocks = (await this.#ask('show protocols all')).split(/^(?=\S)/m);
     return new Map(
       blocks.flatMap((block) => {
         const [, state] = /BGP state: +(.*)/.exec(block) ?? [];
         const exported = [...block.matchAll(/(\d+) exported/g)].reduce((sum, [, count]) => sum + Number(count), 0);
         const error = /Last error: +(.*)/.exec(block)?.[1];
-        return state ? [[block.slice(0, block.indexOf(' ')), { state, error, exported }] as const] : [];
+        const [, cause] = CAUSES.find(([words]) => words.test(error ?? '')) ?? [];
+        return state ? [[block.slice(0, block.indexOf(' ')), { state, error, cause, exported }] as const] : [];
       }),
     );
   }

@@ -222,7 +222,7 @@ export class Speaker {
   #noteSessions(protocols: Awaited<ReturnType<Bird['readProtocols']>>): void {
     const before = this.#sessions ?? [];
     this.#sessions = this.#ownPeers.map(({ name: peer, address, port, source }) => {
-      const { state = 'unknown', error, exported = 0 } = protocols.get(protocolName(peer)) ?? {};
+      const { state = 'unknown', error, cause, exported = 0 } = protocols.get(protocolName(peer)) ?? {};
       const [isUp, hasPassword] = [state === 'Established', this.#passwords.get(peer) !== undefined];
       return {
         peer,
@@ -233,6 +233,7 @@ export class Speaker {
         isUp,
         state,
         error: isUp ? undefined : error,
+        cause: isUp ? undefined : cause,
         prefixes: exported,
       };
     });

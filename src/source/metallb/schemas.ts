@@ -109,17 +109,24 @@ export const SCHEMAS = {
   Community: z.strictObject({ communities: list(z.strictObject({ name: z.string(), value: z.string() })) }),
 };
 
+/** zod asks this only where a schema has no words of its own. */
+function inZodsWords(issue: z.core.$ZodRawIssue): string {
+  const words = z.config().localeError?.(issue);
+  return `is wrong: ${String(typeof words === 'object' ? words?.message : words).replace(/^Invalid \w+: /, '')}`;
+}
+
 /** Throws a `FieldError`, which shows no value. */
 export function readSpec<T extends z.ZodType>(schema: T, spec: unknown): z.output<T> {
   // The API server drops a null, so a manifest may have one.
-  const result = schema.safeParse(JSON.parse(JSON.stringify(spec, (_, value) => value ?? undefined)));
+  const result = schema.safeParse(JSON.parse(JSON.stringify(spec, (_, value) => value ?? undefined)), {
+    error: inZodsWords,
+  });
   if (result.success) return result.data;
   const [first, ...others] = result.error.issues.slice(0, 5).map((issue) => {
     const path = ['spec', ...(issue.path as (string | number)[])];
     if (issue.code === 'unrecognized_keys')
       return { path: [...path, issue.keys[0] ?? ''], problem: 'is not supported' };
-    const isOurs = /^[a-z]/.test(issue.message);
-    return { path, problem: isOurs ? issue.message : `is wrong: ${issue.message.replace(/^Invalid \w+: /, '')}` };
+    return { path, problem: issue.message };
   });
   const rest = others.map(({ path, problem }) => `; ${describeField(path, problem)}`).join('');
   throw new FieldError(first?.path ?? [], `${first?.problem}${rest}`);
