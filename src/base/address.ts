@@ -2,6 +2,7 @@
 // Kubernetes reads leading zeros as decimal and IPv4-mapped text as IPv4, which general parsers do not.
 
 export type Family = 'IPv4' | 'IPv6';
+export type Protocol = 'TCP' | 'UDP' | 'SCTP';
 
 export const FAMILIES: readonly Family[] = ['IPv4', 'IPv6'];
 export const ADDRESS_BYTES: Readonly<Record<Family, number>> = { IPv4: 4, IPv6: 16 };

@@ -80,7 +80,7 @@ export interface DataplaneOptions {
 }
 
 /** What `<mode>/mode.ts` exports as `mode`. */
-export interface Mode {
+export interface DataplaneMode {
   /** Sets the mode's sysctls: all that needs more than NET_ADMIN. A read-only sysctl is a warning. */
   prepareHost(options: DataplaneOptions): Promise<void>;
   /** Probes the kernel, and changes no rule. Throws `UnsupportedError` if it cannot run the mode at all. */

@@ -5,7 +5,7 @@ import { formatRange } from '../model/balancer/pools.js';
 import { ROUTING_REASONS, routesOf } from '../model/balancer/routing.js';
 import { isBalanced } from '../model/balancer/service.js';
 import { poolOf } from '../model/balancer/setup.js';
-import type { Service } from '../model/objects.js';
+import type { ServiceObject } from '../model/objects.js';
 import type { Announcement } from '../model/plan.js';
 import type { AnnouncerStatus } from '../model/status.js';
 import { listSome } from './findings/finding.js';
@@ -90,7 +90,7 @@ function announcerOf({ nodeName }: Inspection, { isHeld, answeredBy, link, order
 }
 
 /** Undefined unless the Service waits for an address from our pool. */
-export function whyPending(inspection: Inspection, service: Service): string | undefined {
+export function whyPending(inspection: Inspection, service: ServiceObject): string | undefined {
   const { plan } = inspection.settings;
   const hasAddress = (): boolean =>
     plansOf(inspection, `${service.namespace}/${service.name}`).some(({ announcements }) => announcements?.length);

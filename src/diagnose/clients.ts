@@ -25,7 +25,7 @@ const FAR_AWAY: Readonly<Record<Family, string>> = { IPv4: '203.0.113.77', IPv6:
 
 type ClientKind = 'pod' | 'itself' | 'node' | 'outside' | 'other-node' | 'other-pod' | 'address';
 
-export interface Client extends Sender {
+export interface PlayedClient extends Sender {
   readonly kind: ClientKind;
   /** Such as `a pod on this node`. */
   readonly label: string;
@@ -43,7 +43,7 @@ export class Clients {
   readonly #inspection: Inspection;
   readonly #endpointsHere = new Set<string>();
   readonly #podRanges: readonly Cidr[];
-  readonly #ownPods = new Map<Family, Promise<Client[]>>();
+  readonly #ownPods = new Map<Family, Promise<PlayedClient[]>>();
   readonly #otherPods = new Map<Family, string | undefined>();
   #routed: Map<string, NetworkLink> | undefined;
   #subnetLinks: readonly { subnet: Cidr; link: NetworkLink }[] | undefined;
@@ -62,14 +62,14 @@ export class Clients {
   }
 
   /** One of this node's pods, and if possible not an endpoint of the port. Undefined on a node without pods. */
-  async pod(family: Family, port?: ServicePort): Promise<Client | undefined> {
+  async pod(family: Family, port?: ServicePort): Promise<PlayedClient | undefined> {
     const pods = await this.#pods(family);
     const endpoints = port ? endpointsOf(port) : [];
     return pods.find(({ address }) => !endpoints.some((endpoint) => endpoint.address === address)) ?? pods[0];
   }
 
   /** An endpoint on this node that dials its own Service. */
-  async itself({ service, port }: Match): Promise<Client | undefined> {
+  async itself({ service, port }: Match): Promise<PlayedClient | undefined> {
     const endpoints = endpointsOf(port);
     const pod = (await this.#pods(service.family)).find(({ address }) =>
       endpoints.some((endpoint) => endpoint.address === address),
@@ -78,14 +78,14 @@ export class Clients {
   }
 
   /** A stand-in, for when no pod of the node is known. */
-  imaginedPod(family: Family): Client {
+  imaginedPod(family: Family): PlayedClient {
     const { podDetector } = this.#inspection.planner.plan(family).node;
     const range =
       cidrsOfFamily(this.#podRanges, family)[0] ?? (podDetector?.kind === 'source' ? podDetector.cidr : undefined);
     return this.#podAt(range ? lastHostOf(range) : FAR_AWAY[family], this.#assumedPodLink(family));
   }
 
-  async node(destination: string): Promise<Client> {
+  async node(destination: string): Promise<PlayedClient> {
     const { network, planner } = this.#inspection;
     const family = familyOf(destination);
     const route = await network?.route({ destination });
@@ -97,7 +97,7 @@ export class Clients {
   }
 
   /** A client far away that the frontend admits, or a near one on a node that has no way to reach that far. */
-  async outside(frontend: Pick<Frontend, 'address' | 'allowedSources'>): Promise<Client | undefined> {
+  async outside(frontend: Pick<Frontend, 'address' | 'allowedSources'>): Promise<PlayedClient | undefined> {
     const family = familyOf(frontend.address);
     const { network } = this.#inspection;
     const admitted = frontend.allowedSources?.map(lastHostOf).filter((address) => !this.#isInside(address));
@@ -117,11 +117,11 @@ export class Clients {
   }
 
   /** A client far away, whether or not the node can answer it. */
-  async stranger(dialled: string): Promise<Client> {
+  async stranger(dialled: string): Promise<PlayedClient> {
     return { ...(await this.at(FAR_AWAY[familyOf(dialled)], dialled)), kind: 'outside', label: 'an outside client' };
   }
 
-  async otherNode({ service: { family }, frontend }: Match): Promise<Client | undefined> {
+  async otherNode({ service: { family }, frontend }: Match): Promise<PlayedClient | undefined> {
     const { cluster, nodeName, network } = this.#inspection;
     const others = cluster.nodes.filter(({ name }) => name !== nodeName).flatMap(addressesOf);
     const address = others.find((each) => familyOf(each) === family && !network?.isLocal(each));
@@ -129,7 +129,7 @@ export class Clients {
     return { ...(await this.at(address, frontend.address)), kind: 'other-node', label: 'another node' };
   }
 
-  async otherPod({ service, port, frontend }: Match): Promise<Client | undefined> {
+  async otherPod({ service, port, frontend }: Match): Promise<PlayedClient | undefined> {
     const { podDetector } = this.#inspection.planner.plan(service.family).node;
     const listings = this.#inspection.planner
       .candidatesOf(service, port)
@@ -143,7 +143,7 @@ export class Clients {
   }
 
   /** Who sends here what their own node has translated already: a pod of another node, and such a node itself. */
-  async fromOtherNodes(match: Match): Promise<Client[]> {
+  async fromOtherNodes(match: Match): Promise<PlayedClient[]> {
     const { cluster, nodeName, network } = this.#inspection;
     const { family } = match.service;
     const address = cached(this.#otherPods, family, () => {
@@ -171,7 +171,7 @@ export class Clients {
       .map(({ endpoint }) => endpoint.address)
       .find((each) => !this.isBehindNode(each) && !cluster.nodes.some((node) => addressesOf(node).includes(each)));
     const pods = [...new Set([address ?? [], fellow ?? []].flat())];
-    const clients: Client[] = [];
+    const clients: PlayedClient[] = [];
     for (const client of [
       await this.otherNode(match),
       ...pods.map((each) => ({ kind: 'other-pod' as const, label: 'a pod on another node', address: each })),
@@ -183,7 +183,7 @@ export class Clients {
   }
 
   /** Whoever has this address. A stranger is taken to come in over the link that faces the address that it dials. */
-  async at(address: string, dialled: string): Promise<Client> {
+  async at(address: string, dialled: string): Promise<PlayedClient> {
     const { network, planner } = this.#inspection;
     const family = familyOf(address);
     const own = planner.cluster.node ? addressesOf(planner.cluster.node) : [];
@@ -221,7 +221,7 @@ export class Clients {
   }
 
   /** Undefined when the client's link is not one of this host's. */
-  flow(client: Client, destination: Destination): Attempt | undefined {
+  flow(client: PlayedClient, destination: Destination): Attempt | undefined {
     const link = this.#inspection.network?.linkNamed(client.link);
     if (client.link !== undefined && !link) return undefined;
     const isPod = client.kind === 'pod' || client.kind === 'itself';
@@ -249,12 +249,12 @@ export class Clients {
     return this.#routed;
   }
 
-  #pods(family: Family): Promise<Client[]> {
+  #pods(family: Family): Promise<PlayedClient[]> {
     return cached(this.#ownPods, family, async () => {
       const { network } = this.#inspection;
       const neighbours = network?.neighbours.flatMap(({ address }) => address ?? []) ?? [];
       const addresses = new Set([...this.#routedPods.keys(), ...neighbours, ...this.#endpointsHere]);
-      const pods: Client[] = [];
+      const pods: PlayedClient[] = [];
       for (const address of network ? addresses : []) {
         if (familyOf(address) !== family || !this.isBehindNode(address)) continue;
         const link = this.#routedPods.get(address) ?? this.#linkNear(address);
@@ -276,7 +276,7 @@ export class Clients {
     });
   }
 
-  #podAt(address: string, link: string): Client {
+  #podAt(address: string, link: string): PlayedClient {
     return { kind: 'pod', label: 'a pod on this node', address, link };
   }
 

@@ -5,7 +5,7 @@ import { type Flow, listFlows } from '../kernel/conntrack/flows.js';
 import type { ListedRule } from '../kernel/nftables/listing.js';
 import type { Destination, Match } from '../model/decide.js';
 import { PROTOCOL_NUMBERS } from '../model/objects.js';
-import { type Client, type Clients, destinationOf } from './clients.js';
+import { type Clients, destinationOf, type PlayedClient } from './clients.js';
 import type { NodeInspection } from './inspection.js';
 import { allowedBy, findObstacle, findProblem, findUnreached, type Problem } from './judge.js';
 import { type Ownership, readOwnership } from './ownership.js';
@@ -18,7 +18,7 @@ import { samePeer } from './walk/packet.js';
 export interface Symptom {
   readonly problem: Problem;
   readonly match: Match;
-  readonly client: Client;
+  readonly client: PlayedClient;
   /** Present when the problem arises only if this doubt falls one way. */
   readonly doubt?: Doubt;
 }
@@ -72,7 +72,7 @@ export class Examiner {
   }
 
   /** Undefined for a client that this host has no link to. */
-  async examine(match: Match, client: Client, limits: Limits): Promise<Examination | undefined> {
+  async examine(match: Match, client: PlayedClient, limits: Limits): Promise<Examination | undefined> {
     const { kernel } = this.inspection;
     const flow = this.clients.flow(client, destinationOf(match));
     if (!flow) return undefined;
@@ -94,7 +94,12 @@ export class Examiner {
   }
 
   /** A connection that is made for the Service's sake, and to none of its frontends. */
-  async examineDirect(match: Match, client: Client, destination: Destination, limits: Limits): Promise<Symptom[]> {
+  async examineDirect(
+    match: Match,
+    client: PlayedClient,
+    destination: Destination,
+    limits: Limits,
+  ): Promise<Symptom[]> {
     const flow = this.clients.flow(client, destination);
     if (!flow) return [];
     const { tree } = await followFlow(this.inspection.kernel, { ...flow, isDirect: true }, limits);

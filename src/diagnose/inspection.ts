@@ -8,8 +8,8 @@ import { configure } from '../config/load.js';
 import type { Settings } from '../config/settings.js';
 import { readHost } from '../kernel/host.js';
 import { addressesOf } from '../model/balancer/announcing.js';
-import type { Node, Service } from '../model/objects.js';
-import type { Host, ModeName, PlanOptions } from '../model/options.js';
+import type { NodeObject, ServiceObject } from '../model/objects.js';
+import type { HostNetwork, ModeName, PlanOptions } from '../model/options.js';
 import { ANY_LOCAL, type FamilyPlan } from '../model/plan.js';
 import { Planner } from '../model/planner.js';
 import type { ProxyStatus } from '../model/status.js';
@@ -47,9 +47,9 @@ export interface Inspection {
   /** What the objects ask for or, after `asApplied`, what the proxy has written. */
   readonly plans: Readonly<Record<Family, FamilyPlan>>;
   /** Of another node, only the addresses that its Node lists. */
-  readonly host: Host;
+  readonly host: HostNetwork;
   /** The Node that has one of this host's addresses. */
-  readonly hostNode?: Node;
+  readonly hostNode?: NodeObject;
   /** These three are present only when the plan is for the host that we are on. */
   readonly proxy?: RunningProxy;
   readonly network?: Network;
@@ -160,7 +160,7 @@ async function gather(
 /** The link that stands for another node's network, of which only the addresses are known. */
 export const ASSUMED_UPLINK = 'uplink';
 
-function hostOf({ nodes }: ClusterSnapshot, nodeName: string): Host {
+function hostOf({ nodes }: ClusterSnapshot, nodeName: string): HostNetwork {
   const node = nodes.find(({ name }) => name === nodeName);
   return {
     routes: [],
@@ -184,7 +184,7 @@ async function readDeployedProxy(
 }
 
 /** kube-proxy does not know our annotations, and leaves a family open if no source range is of that family. */
-function asKubeProxyReads(service: Service): Service {
+function asKubeProxyReads(service: ServiceObject): ServiceObject {
   const listed = service.sourceRanges.flatMap((text) => parseCidr(text.trim()) ?? []);
   const open = FAMILIES.filter(
     (family) => service.sourceRanges.length > 0 && cidrsOfFamily(listed, family).length === 0,
@@ -203,7 +203,7 @@ function asKubeProxyReads(service: Service): Service {
 export function planFor(
   cluster: ClusterSnapshot,
   options: PlanOptions,
-  host: Host,
+  host: HostNetwork,
   program?: Program,
   { capabilities, deadNodes }: Pick<ProxyStatus, 'capabilities' | 'deadNodes'> = {},
 ): Pick<Inspection, 'planner' | 'plans'> {

@@ -4,7 +4,7 @@ import { describeError } from '../base/errors.js';
 import { ConfigError, didYouMean } from '../config/errors.js';
 import type { Destination, Match } from '../model/decide.js';
 import { ApiError } from '../source/open.js';
-import type { Client, Clients } from './clients.js';
+import type { Clients, PlayedClient } from './clients.js';
 import type { Inspection } from './inspection.js';
 import { NotFoundError } from './inspection.js';
 import { findPod } from './read/pods.js';
@@ -77,7 +77,7 @@ export async function clientFrom(
   origin: ClientSpec,
   destination: Destination,
   match?: Match,
-): Promise<Client | undefined> {
+): Promise<PlayedClient | undefined> {
   const client = await chooseClient(clients, origin, destination, match);
   return client?.link !== undefined && origin.via !== undefined ? { ...client, link: origin.via } : client;
 }
@@ -87,7 +87,7 @@ async function chooseClient(
   origin: ClientSpec,
   { address }: Destination,
   match?: Match,
-): Promise<Client | undefined> {
+): Promise<PlayedClient | undefined> {
   const family = familyOf(address);
   switch (origin.kind) {
     case 'node':

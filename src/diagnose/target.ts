@@ -1,5 +1,13 @@
 // What the user asks about: a Service, perhaps one port of it, or an address and port.
-import { canonicalAddress, FAMILIES, type Family, familyOf, joinHostPort, type Peer } from '../base/address.js';
+import {
+  canonicalAddress,
+  FAMILIES,
+  type Family,
+  familyOf,
+  joinHostPort,
+  type Peer,
+  type Protocol,
+} from '../base/address.js';
 import { ConfigError, closest } from '../config/errors.js';
 import {
   atPort,
@@ -12,7 +20,7 @@ import {
   type Sender,
 } from '../model/decide.js';
 import { IPVS_LINK, servesNodePorts } from '../model/node-rules.js';
-import type { Protocol, Service } from '../model/objects.js';
+import type { ServiceObject } from '../model/objects.js';
 import {
   ANY_LOCAL,
   type Endpoint,
@@ -53,7 +61,7 @@ export function parseTarget(text: string): AskedAbout {
   return { key: host.includes('/') ? host : `default/${host}`, port };
 }
 
-export function findService({ planner, cluster }: Inspection, { key, port }: ServiceTarget): Service {
+export function findService({ planner, cluster }: Inspection, { key, port }: ServiceTarget): ServiceObject {
   const { services } = planner.cluster;
   const service = services.get(key);
   if (!service) {

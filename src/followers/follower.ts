@@ -2,8 +2,8 @@
 import type { Family } from '../base/address.js';
 import type { PortGroup } from '../base/http.js';
 import type { Logger } from '../base/log.js';
-import type { Node } from '../model/objects.js';
-import type { Host, ModeName } from '../model/options.js';
+import type { NodeObject } from '../model/objects.js';
+import type { HostNetwork, ModeName } from '../model/options.js';
 import type { FamilyPlan, KnownClient, ServiceChange, ServicePlan } from '../model/plan.js';
 import type { AnnouncerStatus } from '../model/status.js';
 
@@ -36,9 +36,9 @@ export interface AnnouncerSettings {
 
 /** A live view of all nodes and of this host's network. */
 export interface ClusterView {
-  readonly nodes: ReadonlyMap<string, Node>;
+  readonly nodes: ReadonlyMap<string, NodeObject>;
   readonly dead: ReadonlySet<string>;
-  readonly host: Host;
+  readonly host: HostNetwork;
   /** Rises with each change of those three. */
   readonly revision: number;
   /** Each family's announcer enters how its status is read. */

@@ -43,7 +43,7 @@ const leadsToContainer = ({ kind }: Link): boolean => kind === 'veth' || kind ==
 const delivers = ({ type, metric }: KernelRoute): boolean =>
   (type === 'unicast' || type === 'local') && metric !== OWN_ROUTE_METRIC;
 
-/** The result has the shape of the model's `Host`. */
+/** The result has the shape of the model's `HostNetwork`. */
 export function readHost() {
   return withSocket(NETLINK_ROUTE, async (socket) => {
     const links = await listLinks(socket);

@@ -2,7 +2,7 @@
 // minutes and fill a node's memory. The sizes are counted from the objects, before any of that work is done.
 import type { Family } from '../base/address.js';
 import type { Capabilities } from './capabilities.js';
-import { type EndpointSlice, SCHEDULER_ANNOTATION, type Service, WEIGHTS_ANNOTATION } from './objects.js';
+import { type EndpointSlice, SCHEDULER_ANNOTATION, type ServiceObject, WEIGHTS_ANNOTATION } from './objects.js';
 import type { PlanOptions } from './options.js';
 import type { Endpoint, Pool, ServicePlan } from './plan.js';
 import { defaultScheduler, hashesSources } from './schedulers.js';
@@ -36,7 +36,7 @@ function isWithin(sizes: Partial<typeof LIMITS>, warnings: Warnings): boolean {
 }
 
 /** `addresses` are the load balancer addresses and externalIPs of the family that has more. */
-export function fitsFrontends({ ports, sourceRanges }: Service, addresses: number, warnings: Warnings): boolean {
+export function fitsFrontends({ ports, sourceRanges }: ServiceObject, addresses: number, warnings: Warnings): boolean {
   let frontends = ports.length * (1 + addresses);
   for (const { nodePort } of ports) if (nodePort !== 0) frontends++;
   const sizes = {

@@ -1,7 +1,7 @@
 // Who gets an address and port that several Services ask for.
 import { type Family, familyOf } from '../base/address.js';
 import type { Intent } from './intent.js';
-import type { DeclaredPort, Service } from './objects.js';
+import type { DeclaredPort, ServiceObject } from './objects.js';
 import type { FrontendKind } from './plan.js';
 
 export interface Claim {
@@ -31,7 +31,7 @@ export const rangeSubject = (address: string, { protocol }: DeclaredPort): strin
 
 export const isForRange = ({ port }: Claim): boolean => port?.lastPort !== undefined;
 
-export function claimsOf(serviceKey: string, { createdAt }: Service, intent: Intent): Claim[] {
+export function claimsOf(serviceKey: string, { createdAt }: ServiceObject, intent: Intent): Claim[] {
   const claim = (subject: string, kind: Claim['kind'], port?: DeclaredPort): Claim => {
     return { subject, kind, serviceKey, createdAt, port };
   };

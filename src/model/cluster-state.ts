@@ -1,5 +1,5 @@
 import { canonicalAddress, familyOf } from '../base/address.js';
-import type { ClusterEvent, EndpointSlice, Node, Service, ServiceCIDR } from './objects.js';
+import type { ClusterEvent, EndpointSlice, NodeObject, ServiceCIDR, ServiceObject } from './objects.js';
 
 const NO_SLICES: readonly EndpointSlice[] = [];
 
@@ -8,19 +8,19 @@ const serviceKeyOf = (slice: EndpointSlice): string => `${slice.namespace}/${sli
 /** The objects that count, with slices filed under their Service whether or not that exists yet. */
 export class ClusterState {
   readonly #nodeName: string;
-  readonly #services = new Map<string, Service>();
+  readonly #services = new Map<string, ServiceObject>();
   readonly #slices = new Map<string, EndpointSlice>();
   readonly #slicesByService = new Map<string, readonly EndpointSlice[]>();
   readonly #serviceCIDRs = new Map<string, ServiceCIDR>();
   readonly #addressesByNode = new Map<string, readonly string[]>();
   #nodeAddresses?: ReadonlySet<string>;
-  #node: Node | undefined;
+  #node: NodeObject | undefined;
 
   constructor(nodeName: string) {
     this.#nodeName = nodeName;
   }
 
-  get services(): ReadonlyMap<string, Service> {
+  get services(): ReadonlyMap<string, ServiceObject> {
     return this.#services;
   }
 
@@ -29,7 +29,7 @@ export class ClusterState {
   }
 
   /** This node as it was last seen. A deleted Node changes no rule, since its pods may still be running. */
-  get node(): Node | undefined {
+  get node(): NodeObject | undefined {
     return this.#node;
   }
 
@@ -78,7 +78,7 @@ export class ClusterState {
     }
   }
 
-  #replaceAddresses(name: string, node: Node | undefined, onChanged: (address: string) => void): void {
+  #replaceAddresses(name: string, node: NodeObject | undefined, onChanged: (address: string) => void): void {
     const before = this.#addressesByNode.get(name) ?? [];
     const after = node?.addresses.flatMap((text) => canonicalAddress(text) ?? []);
     store(this.#addressesByNode, name, after);
@@ -107,7 +107,7 @@ export class ClusterState {
 }
 
 /** A family without an address is unrestricted, so a Node that stops listing one would open NodePorts everywhere. */
-function keepingAddresses(node: Node, before: Node | undefined): Node {
+function keepingAddresses(node: NodeObject, before: NodeObject | undefined): NodeObject {
   const familyOfText = (text: string) => familyOf(canonicalAddress(text) ?? text);
   const listed = new Set(node.addresses.map(familyOfText));
   const kept = before?.addresses.filter((text) => !listed.has(familyOfText(text))) ?? [];

@@ -1,9 +1,8 @@
 // What the plan says of one new connection: the result that every mode must give.
 
-import { familyOf } from '../base/address.js';
+import { familyOf, type Protocol } from '../base/address.js';
 import { type Cidr, cidrContains } from '../base/cidr.js';
 import { servesNodePorts } from './node-rules.js';
-import type { Protocol } from './objects.js';
 import type {
   FamilyPlan,
   Frontend,

@@ -2,7 +2,7 @@
 // where a router sends the range back to the nodes. But a LAN, a VPN or pods may share the range, and stay reachable.
 import { canonicalAddress } from '../base/address.js';
 import { type Cidr, cidrContains, cidrsOverlap, disjointCidrs, subtractCidrs } from '../base/cidr.js';
-import type { EndpointSlice, Service } from './objects.js';
+import type { EndpointSlice, ServiceObject } from './objects.js';
 import type { HostRoute } from './options.js';
 
 /** A range with more foreign parts than this is left alone. Each part costs rules, and a full sync as it comes or goes. */
@@ -31,7 +31,7 @@ function leadsToHosts({ destination, source }: HostRoute, range: Cidr): boolean 
 
 /** The guarded addresses that a Service shows to be somebody's: another proxy's, a load balancer's or an endpoint's. */
 export function sparedAddresses(
-  service: Service,
+  service: ServiceObject,
   slices: readonly EndpointSlice[],
   isGuarded: (address: string) => boolean,
 ): readonly string[] {

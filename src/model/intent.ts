@@ -18,7 +18,7 @@ import {
   type DeclaredPort,
   SCHEDULER_ANNOTATION,
   SERVICE_ANNOTATIONS,
-  type Service,
+  type ServiceObject,
   WEIGHTS_ANNOTATION,
 } from './objects.js';
 import type { PlanOptions } from './options.js';
@@ -70,13 +70,13 @@ const isAddress = (text: string): boolean => canonicalAddress(text) !== undefine
 const isCanonical = (text: string): boolean => canonicalAddress(text) === text;
 
 /** Why this proxy serves nothing for a Service, if so. */
-export function whySkipped(service: Service): SkipReason | undefined {
+export function whySkipped(service: ServiceObject): SkipReason | undefined {
   if (service.proxyName !== undefined) return 'other-proxy';
   if (service.type === 'ExternalName') return 'external-name';
   return service.clusterIPs.some(isAddress) ? undefined : 'headless';
 }
 
-export function readIntent(service: Service, surroundings: Surroundings, warnings: Warnings): Intent | undefined {
+export function readIntent(service: ServiceObject, surroundings: Surroundings, warnings: Warnings): Intent | undefined {
   if (whySkipped(service)) return undefined;
   const clusterIPs = distinctBy(canonicalAddresses(service.clusterIPs), familyOf);
   const isExposed = service.request !== undefined || service.ingress.length > 0 || service.externalIPs.length > 0;
@@ -97,7 +97,7 @@ export function readIntent(service: Service, surroundings: Surroundings, warning
 }
 
 function readExternalAddresses(
-  service: Service,
+  service: ServiceObject,
   family: Family,
   surroundings: Surroundings,
   warnings: Warnings,
@@ -136,7 +136,7 @@ function objectTo(address: string, reserved: readonly Cidr[]): string | undefine
 }
 
 function readSources(
-  { sourceRanges }: Service,
+  { sourceRanges }: ServiceObject,
   family: Family,
   balancers: readonly string[],
   { nodeAddresses }: Surroundings,
@@ -161,7 +161,7 @@ function readSources(
 }
 
 function readRanges(
-  { portRanges: text }: Service,
+  { portRanges: text }: ServiceObject,
   externalAddresses: number,
   { capabilities }: Surroundings,
   warnings: Warnings,
@@ -177,7 +177,7 @@ function readRanges(
   return NONE;
 }
 
-function readAffinityScope({ affinityScope: text, affinitySeconds }: Service, warnings: Warnings): boolean {
+function readAffinityScope({ affinityScope: text, affinitySeconds }: ServiceObject, warnings: Warnings): boolean {
   const scope = text?.trim().toLowerCase() ?? 'port';
   if (scope === 'port') return false;
   if (scope === 'service' && affinitySeconds > 0) return true;
@@ -190,7 +190,7 @@ function readAffinityScope({ affinityScope: text, affinitySeconds }: Service, wa
 }
 
 function readScheduler(
-  { scheduler: text }: Service,
+  { scheduler: text }: ServiceObject,
   { options, capabilities }: Surroundings,
   warnings: Warnings,
 ): Scheduler {
@@ -202,7 +202,7 @@ function readScheduler(
   return defaultScheduler(options);
 }
 
-function readWeights({ weights: text }: Service, warnings: Warnings): readonly WeightRule[] {
+function readWeights({ weights: text }: ServiceObject, warnings: Warnings): readonly WeightRule[] {
   if (text === undefined) return NONE;
   const parsed = parseWeights(text);
   if ('rules' in parsed) return parsed.rules;

@@ -1,11 +1,11 @@
 // What is valid, changes no rule, and is probably not what its author meant.
 import { canonicalAddress } from '../base/address.js';
-import { type EndpointSlice, SERVICE_ANNOTATIONS, type Service } from './objects.js';
+import { type EndpointSlice, SERVICE_ANNOTATIONS, type ServiceObject } from './objects.js';
 import type { Warnings } from './warnings.js';
 import { matchesPattern, quoteBriefly, type WeightRule } from './weights.js';
 
 export function warnOfMistakes(
-  service: Service,
+  service: ServiceObject,
   weights: readonly WeightRule[],
   slices: readonly EndpointSlice[],
   warnings: Warnings,

@@ -11,8 +11,8 @@ import {
 } from '../base/cidr.js';
 import type { Capabilities } from './capabilities.js';
 import { guardedRanges } from './guard.js';
-import type { Node, ServiceCIDR } from './objects.js';
-import type { Host, HostRoute, PlanOptions } from './options.js';
+import type { NodeObject, ServiceCIDR } from './objects.js';
+import type { HostNetwork, HostRoute, PlanOptions } from './options.js';
 import { ANY_LOCAL, type NodeRules, type PodDetector } from './plan.js';
 import { hashText } from './slots.js';
 
@@ -24,8 +24,8 @@ const LINK_LOCAL = /^fe[89ab].:/;
 export interface NodeFacts {
   readonly options: PlanOptions;
   readonly capabilities: Capabilities;
-  readonly host: Host;
-  readonly node?: Node;
+  readonly host: HostNetwork;
+  readonly node?: NodeObject;
   readonly serviceCIDRs: readonly ServiceCIDR[];
 }
 
@@ -34,7 +34,7 @@ export function isLoopback(address: string): boolean {
 }
 
 /** The primary address, then the first of the other family if there is one. Empty when the node has none. */
-export function nodeAddressesOf(node: Node | undefined, override: string | undefined): string[] {
+export function nodeAddressesOf(node: NodeObject | undefined, override: string | undefined): string[] {
   const listed = (node?.addresses ?? []).flatMap((text) => canonicalAddress(text) ?? []);
   const primary = override ?? listed[0];
   if (primary === undefined) return [];
@@ -101,7 +101,7 @@ function detectorFor(family: Family, { options: { detectLocal }, node }: NodeFac
 }
 
 /** A node reaches its own pods directly. All other pods are behind a gateway, a tunnel or the node's own network. */
-function findUplinks(host: Host, pods: Cidr, nodeAddresses: readonly string[]): string[] {
+function findUplinks(host: HostNetwork, pods: Cidr, nodeAddresses: readonly string[]): string[] {
   const links = new Set(host.tunnels);
   for (const { destination, link, kind } of host.routes) {
     if (links.has(link)) continue;
@@ -136,7 +136,7 @@ function isSubnetOf(range: Cidr, address: string): boolean {
   return range.prefixLength < singleAddressCidr(address).prefixLength && cidrContains(range, address);
 }
 
-function leadsToPod({ routes }: Host, link: string, pods: Cidr): boolean {
+function leadsToPod({ routes }: HostNetwork, link: string, pods: Cidr): boolean {
   return routes.some(
     ({ destination, ...route }) =>
       route.link === link &&

@@ -1,9 +1,9 @@
 // The parts of Kubernetes objects that a Service proxy reads. A source fills in the API's defaults and passes
 // addresses on as they were written: the model canonicalises them.
 
+import type { Protocol } from '../base/address.js';
 import type { Labels } from './selectors.js';
 
-export type Protocol = 'TCP' | 'UDP' | 'SCTP';
 export type TrafficPolicy = 'Cluster' | 'Local';
 
 export const PROTOCOL_NUMBERS: Readonly<Record<Protocol, number>> = { TCP: 6, UDP: 17, SCTP: 132 };
@@ -41,7 +41,7 @@ export interface BalancerRequest {
   readonly addresses?: string;
 }
 
-export interface Service extends Readonly<Partial<Record<keyof typeof SERVICE_ANNOTATIONS, string>>> {
+export interface ServiceObject extends Readonly<Partial<Record<keyof typeof SERVICE_ANNOTATIONS, string>>> {
   readonly namespace: string;
   readonly name: string;
   readonly uid: string;
@@ -103,7 +103,7 @@ export interface EndpointSlice {
   readonly triggeredAt?: number;
 }
 
-export interface Node {
+export interface NodeObject {
   readonly name: string;
   readonly uid: string;
   /** The label `topology.kubernetes.io/zone`. */
@@ -129,7 +129,7 @@ export interface ServiceCIDR {
 
 /** `key` is `namespace/name`, or the name of a Node or ServiceCIDR. No `object` means that it was deleted. */
 export type ClusterEvent =
-  | { readonly kind: 'Service'; readonly key: string; readonly object?: Service }
+  | { readonly kind: 'Service'; readonly key: string; readonly object?: ServiceObject }
   | { readonly kind: 'EndpointSlice'; readonly key: string; readonly object?: EndpointSlice }
-  | { readonly kind: 'Node'; readonly key: string; readonly object?: Node }
+  | { readonly kind: 'Node'; readonly key: string; readonly object?: NodeObject }
   | { readonly kind: 'ServiceCIDR'; readonly key: string; readonly object?: ServiceCIDR };

@@ -53,7 +53,7 @@ export interface HostRoute {
 }
 
 /** What the model needs to know of the machine's own network. */
-export interface Host {
+export interface HostNetwork {
   readonly addresses: readonly { readonly address: string; readonly link: string }[];
   /** Links that carry encapsulated traffic from other machines. */
   readonly tunnels: readonly string[];
@@ -62,4 +62,4 @@ export interface Host {
   readonly routes: readonly HostRoute[];
 }
 
-export const EMPTY_HOST: Host = { addresses: [], tunnels: [], routes: [] };
+export const EMPTY_HOST: HostNetwork = { addresses: [], tunnels: [], routes: [] };

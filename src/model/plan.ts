@@ -1,10 +1,9 @@
 // What one node must do with packets. A mode renders this and decides nothing.
 // Every address is canonical, every list is in an order that depends only on the input, and nothing is ever mutated.
-import type { Family } from '../base/address.js';
+import type { Family, Protocol } from '../base/address.js';
 import type { Cidr } from '../base/cidr.js';
 import type { BgpAdvertisement, Layer2Advertisement } from './balancer/setup.js';
 import type { Capabilities, Scheduler } from './capabilities.js';
-import type { Protocol } from './objects.js';
 
 export interface Endpoint {
   readonly address: string;

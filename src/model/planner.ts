@@ -14,8 +14,8 @@ import { sparedAddresses } from './guard.js';
 import { type Intent, readIntent, type Surroundings } from './intent.js';
 import { warnOfMistakes } from './mistakes.js';
 import { IPVS_LINK, nodeAddressesOf, planNode } from './node-rules.js';
-import type { ClusterEvent, Service, SliceEndpoint } from './objects.js';
-import { EMPTY_HOST, type Host, type PlanOptions } from './options.js';
+import type { ClusterEvent, ServiceObject, SliceEndpoint } from './objects.js';
+import { EMPTY_HOST, type HostNetwork, type PlanOptions } from './options.js';
 import type { FamilyPlan, Notice, ServicePlan, ServicePort } from './plan.js';
 import { planService, planSparing } from './service-plan.js';
 import { type Warning, Warnings } from './warnings.js';
@@ -32,7 +32,7 @@ export interface PlanUpdate extends Readonly<Record<Family, FamilyUpdate>> {
 }
 
 interface Reading {
-  readonly service: Service;
+  readonly service: ServiceObject;
   readonly intent: Intent;
   readonly claims: readonly Claim[];
   readonly warnings: readonly Warning[];
@@ -82,7 +82,7 @@ export class Planner {
     this.#events.push(event);
   }
 
-  setHost(host: Host): void {
+  setHost(host: HostNetwork): void {
     this.#host = host;
     this.#mustSurvey = true;
   }

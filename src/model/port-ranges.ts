@@ -1,5 +1,7 @@
 // The annotation that adds whole ranges of ports to a Service, and the arithmetic of such spans.
-import type { DeclaredPort, Protocol } from './objects.js';
+
+import type { Protocol } from '../base/address.js';
+import type { DeclaredPort } from './objects.js';
 import { quoteBriefly } from './weights.js';
 
 /** One port, or with `lastPort` all from `port` to that one. */

@@ -20,7 +20,7 @@ import {
 import { sparedAddresses } from './guard.js';
 import type { Intent, Surroundings } from './intent.js';
 import { servesNodePorts } from './node-rules.js';
-import type { DeclaredPort, EndpointSlice, Service } from './objects.js';
+import type { DeclaredPort, EndpointSlice, ServiceObject } from './objects.js';
 import {
   ANY_LOCAL,
   type Frontend,
@@ -48,7 +48,7 @@ export interface PlanInput {
   readonly family: Family;
   /** The Service's ClusterIP in this family. */
   readonly wantedIP: string;
-  readonly service: Service;
+  readonly service: ServiceObject;
   readonly intent: Intent;
   readonly slices: readonly EndpointSlice[];
   readonly surroundings: Surroundings;
@@ -244,7 +244,7 @@ function planPort(
   return isRange(declared) ? { ...planned, lastPort: declared.lastPort } : planned;
 }
 
-function isExternalLocal({ externalTrafficPolicy, type, externalIPs }: Service): boolean {
+function isExternalLocal({ externalTrafficPolicy, type, externalIPs }: ServiceObject): boolean {
   return externalTrafficPolicy === 'Local' && (type !== 'ClusterIP' || externalIPs.length > 0);
 }
 

@@ -4,7 +4,7 @@ import { describeError } from '../base/errors.js';
 import type { PortGroup } from '../base/http.js';
 import type { Logger } from '../base/log.js';
 import type { Settings } from '../config/settings.js';
-import type { Mode } from '../dataplane/dataplane.js';
+import type { DataplaneMode } from '../dataplane/dataplane.js';
 import { loadMode } from '../dataplane/modes.js';
 import type { Applied, Follower, FollowerContext, FollowerReports } from '../followers/follower.js';
 import { FOLLOWERS } from '../followers/list.js';
@@ -18,7 +18,7 @@ import { dataplaneOptions } from './node.js';
 export interface Shared {
   readonly settings: Settings;
   readonly log: Logger;
-  readonly mode: Mode;
+  readonly mode: DataplaneMode;
   readonly telemetry: Telemetry;
   readonly healthCheckGroup: PortGroup;
   readonly cluster?: FollowerContext['cluster'];

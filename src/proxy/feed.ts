@@ -3,7 +3,7 @@ import type { Family } from '../base/address.js';
 import { Pacer } from '../base/task.js';
 import type { BalancerSetup } from '../model/balancer/setup.js';
 import type { ClusterEvent } from '../model/objects.js';
-import { EMPTY_HOST, type Host } from '../model/options.js';
+import { EMPTY_HOST, type HostNetwork } from '../model/options.js';
 import type { NodeRules, Notice } from '../model/plan.js';
 import type { Planner, PlanUpdate } from '../model/planner.js';
 import type { FamilyLoop } from './loop/family-loop.js';
@@ -25,7 +25,7 @@ export class Feed {
   #planner?: Planner;
   #loops: readonly Loop[] = [];
   /** What came before the start. */
-  #early: { events: ClusterEvent[]; host: Host } = { events: [], host: EMPTY_HOST };
+  #early: { events: ClusterEvent[]; host: HostNetwork } = { events: [], host: EMPTY_HOST };
   #triggeredAt: Record<Family, number[]> = { IPv4: [], IPv6: [] };
   #isFlushing = false;
 
@@ -43,7 +43,7 @@ export class Feed {
     this.#schedule();
   }
 
-  setHost(host: Host): void {
+  setHost(host: HostNetwork): void {
     if (this.#planner) this.#planner.setHost(host);
     else this.#early.host = host;
     this.#schedule();

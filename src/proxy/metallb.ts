@@ -9,7 +9,7 @@ import type { BgpSession, ProxyStatus } from '../model/status.js';
 import { MetalLbResources } from '../source/metallb/resources.js';
 import type { Source } from '../source/source.js';
 import type { Metrics } from './metrics/registry.js';
-import type { Peers } from './peers.js';
+import type { PeerWatch } from './peers.js';
 
 const NODE_STATUS = { apiVersion: 'fairlead.internal/v1', kind: 'BGPNodeStatus' };
 
@@ -36,7 +36,7 @@ export class MetalLb {
   }
 
   /** For before the followers are made. */
-  attach(cluster: Peers, metrics: Metrics, source: Source): void {
+  attach(cluster: PeerWatch, metrics: Metrics, source: Source): void {
     this.#source = source;
     const { birdFolder: folder, announcer, plan } = this.#settings;
     if (folder && announcer) {
@@ -73,7 +73,7 @@ export class MetalLb {
     await this.#speaker?.stop();
   }
 
-  #report(speaker: Speaker, { nodes }: Peers, source: Source): void {
+  #report(speaker: Speaker, { nodes }: PeerWatch, source: Source): void {
     const [name, { namespace }] = [this.#settings.plan.nodeName, this.resources.followed];
     const write = async (status: object): Promise<void> => {
       const uid = nodes.get(name)?.uid;

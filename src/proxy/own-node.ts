@@ -4,7 +4,7 @@ import { parseCidr } from '../base/cidr.js';
 import { FairleadError } from '../base/errors.js';
 import type { Logger } from '../base/log.js';
 import { nodeAddressesOf } from '../model/node-rules.js';
-import type { Node } from '../model/objects.js';
+import type { NodeObject } from '../model/objects.js';
 import type { PlanOptions } from '../model/options.js';
 
 export interface NodeWaits {
@@ -20,7 +20,7 @@ export class OwnNode {
   readonly #options: PlanOptions;
   readonly #log: Logger;
   readonly #onFatal: (error: Error) => void;
-  #node?: Node;
+  #node?: NodeObject;
   #addresses: readonly string[];
   #isStarted = false;
   #onChange?: () => void;
@@ -33,7 +33,7 @@ export class OwnNode {
   }
 
   /** As it was last seen. */
-  get node(): Node | undefined {
+  get node(): NodeObject | undefined {
     return this.#node;
   }
 
@@ -45,7 +45,7 @@ export class OwnNode {
     return familyOf(this.addresses[0] ?? '127.0.0.1');
   }
 
-  record(node: Node | undefined): void {
+  record(node: NodeObject | undefined): void {
     if (!node) {
       this.#log.warn('This Node was deleted; the rules stay', { node: this.#options.nodeName });
       return;

@@ -6,15 +6,15 @@ import type { ClusterView } from '../followers/follower.js';
 import { EchoSocket } from '../kernel/sockets/raw.js';
 import { addressesOf } from '../model/balancer/announcing.js';
 import { Liveness, ROUND_MS } from '../model/balancer/liveness.js';
-import type { Node } from '../model/objects.js';
-import { EMPTY_HOST, type Host } from '../model/options.js';
+import type { NodeObject } from '../model/objects.js';
+import { EMPTY_HOST, type HostNetwork } from '../model/options.js';
 import type { AnnouncerStatus, ProxyStatus } from '../model/status.js';
 import type { Metrics } from './metrics/registry.js';
 
 /** An API server that was heard from this lately would know of a node that died. */
 const FRESH_MS = 60_000;
 
-interface PeersOptions {
+interface PeerWatchOptions {
   readonly nodeName: string;
   readonly log: Logger;
   readonly metrics: Metrics;
@@ -23,13 +23,13 @@ interface PeersOptions {
   onBroken(error: unknown): void;
 }
 
-export class Peers implements ClusterView {
-  readonly nodes = new Map<string, Node>();
+export class PeerWatch implements ClusterView {
+  readonly nodes = new Map<string, NodeObject>();
   readonly announcers = new Map<Family, () => AnnouncerStatus>();
   speaker?: ClusterView['speaker'];
   host = EMPTY_HOST;
   revision = 0;
-  readonly #options: PeersOptions;
+  readonly #options: PeerWatchOptions;
   readonly #liveness = new Liveness();
   readonly #sockets = new Map<Family, EchoSocket>();
   readonly #addresses = new Map<string, string>();
@@ -37,7 +37,7 @@ export class Peers implements ClusterView {
   #timer?: NodeJS.Timeout;
 
   /** Throws without NET_RAW. */
-  constructor(options: PeersOptions) {
+  constructor(options: PeerWatchOptions) {
     this.#options = options;
     for (const family of FAMILIES) {
       try {
@@ -58,7 +58,7 @@ export class Peers implements ClusterView {
     return { deadNodes: [...this.dead], announcers };
   }
 
-  record(name: string, node: Node | undefined): void {
+  record(name: string, node: NodeObject | undefined): void {
     if (node) this.nodes.set(name, node);
     else this.nodes.delete(name);
     this.revision++;
@@ -75,7 +75,7 @@ export class Peers implements ClusterView {
     this.#liveness.add(name);
   }
 
-  setHost(host: Host): void {
+  setHost(host: HostNetwork): void {
     this.host = host;
     this.revision++;
   }

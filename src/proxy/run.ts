@@ -31,7 +31,7 @@ import type { MetalLb } from './metallb.js';
 import { Telemetry } from './metrics/telemetry.js';
 import { adjustOomScore, prepareNode, withRetries } from './node.js';
 import { API_WAITS, NO_WAITS, OwnNode } from './own-node.js';
-import type { Peers } from './peers.js';
+import type { PeerWatch } from './peers.js';
 
 /** Until the Node is read, /healthz would fail, and a load balancer prefers a late answer to that. */
 const NODE_ANSWER_WAIT_MS = 2000;
@@ -61,7 +61,7 @@ class RunningProxy {
   /** The health port's and the health check ports', which stay open until the next proxy has its own. */
   readonly #healthPorts: Record<'proxy' | 'services', PortGroup>;
   #source?: Source;
-  #peers?: Peers;
+  #peers?: PeerWatch;
   #metalLb?: MetalLb;
   #isPlanned = false;
   #hasTriedSync = false;
@@ -203,7 +203,7 @@ class RunningProxy {
   }
 
   async #openPeers(feed: Feed, source: Source): Promise<void> {
-    const peers = new (await import('./peers.js')).Peers({
+    const peers = new (await import('./peers.js')).PeerWatch({
       nodeName: this.#settings.plan.nodeName,
       log: this.#log,
       metrics: this.#telemetry.metrics,

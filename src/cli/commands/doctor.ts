@@ -1,11 +1,11 @@
 import { writeFileSync } from 'node:fs';
+import type { Protocol } from '../../base/address.js';
 import { toMilliseconds } from '../../base/duration.js';
 import { bool, duration, integer, path, text, texts } from '../../config/values.js';
 import { type ClusterReport, combine, surveyCluster } from '../../diagnose/cluster/survey.js';
 import { exitStatusOf, runDoctor } from '../../diagnose/doctor/doctor.js';
 import { parseOrigin } from '../../diagnose/origin.js';
 import { parseTarget } from '../../diagnose/target.js';
-import type { Protocol } from '../../model/objects.js';
 import { defineCommand, UsageError } from '../command.js';
 import type { CommandLine } from '../commands.js';
 import { clusterLines, doctorLines } from '../diagnosis/doctor.js';

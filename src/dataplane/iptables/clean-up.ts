@@ -4,7 +4,7 @@ import { errorCode, FairleadError } from '../../base/errors.js';
 import type { Logger } from '../../base/log.js';
 import { retrying } from '../../base/task.js';
 import { destroyIpset } from '../../kernel/ipset/sets.js';
-import { type Backend, installedBackends } from '../../kernel/iptables/programs.js';
+import { type BackendName, installedBackends } from '../../kernel/iptables/programs.js';
 import { removeChains } from '../../kernel/iptables/reconcile.js';
 import type { TableName } from '../../kernel/iptables/ruleset.js';
 import { isProxyChain } from '../../kernel/names.js';
@@ -16,7 +16,7 @@ import { Sets } from './sets.js';
 const TABLES: readonly TableName[] = ['nat', 'filter', 'security', 'mangle'];
 
 /** Ours and kube-proxy's, of whichever mode. Our guard for loopback may just go, since `inForce` has one too. */
-export async function removeBeside(inForce: Backend, family: Family): Promise<boolean> {
+export async function removeBeside(inForce: BackendName, family: Family): Promise<boolean> {
   let hasRemoved = false;
   for (const iptables of installedBackends(family)) {
     for (const table of iptables.backend === inForce ? (['mangle'] as const) : TABLES) {

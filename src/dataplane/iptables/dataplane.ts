@@ -3,7 +3,7 @@ import { describeError, errorCode, FairleadError } from '../../base/errors.js';
 import type { Logger } from '../../base/log.js';
 import { mayFilterByLabels } from '../../kernel/iptables/detect.js';
 import type { Iptables } from '../../kernel/iptables/programs.js';
-import { reconcile, type Wanted } from '../../kernel/iptables/reconcile.js';
+import { reconcile, type WantedRules } from '../../kernel/iptables/reconcile.js';
 import { type Chains, Edits, type TableName } from '../../kernel/iptables/ruleset.js';
 import { tagsFor } from '../../kernel/iptables/tags.js';
 import { isProxyChain } from '../../kernel/names.js';
@@ -182,7 +182,7 @@ export class IptablesDataplane implements Dataplane {
     }
   }
 
-  async #syncFrame(name: TableName, wanted: Wanted, foreignCommits: number | undefined) {
+  async #syncFrame(name: TableName, wanted: WantedRules, foreignCommits: number | undefined) {
     const edits = await reconcile(await this.#iptables.read(name, isProxyChain), wanted, isProxyChain);
     await this.#iptables.commit(name, edits);
     const table = new OwnTable(this.#iptables, name, wanted, foreignCommits);
@@ -209,7 +209,7 @@ function layOut(
   { services }: FamilyPlan,
   keep: ReadonlyMap<string, ServicePlan>,
   present: Chains,
-  frame: Wanted,
+  frame: WantedRules,
 ): Promise<LayoutChange> {
   const kept = keep.size > 0 ? new KeptRules(present, (name) => frame.chains.has(name), services.values()) : undefined;
   const describe = (service: ServicePlan, port: ServicePort) =>

@@ -5,7 +5,7 @@
 import type { Logger } from '../../base/log.js';
 import { isHairpin } from '../../kernel/iptables/bpf.js';
 import type { Iptables } from '../../kernel/iptables/programs.js';
-import type { Hook, Wanted } from '../../kernel/iptables/reconcile.js';
+import type { Hook, WantedRules } from '../../kernel/iptables/reconcile.js';
 import { reconcile } from '../../kernel/iptables/reconcile.js';
 import type { Chains } from '../../kernel/iptables/ruleset.js';
 import { host, maskOf, range, rule } from '../../kernel/iptables/ruleset.js';
@@ -40,12 +40,12 @@ const LOOPBACK = { IPv4: '127.0.0.0/8', IPv6: '::1/128' } as const;
 const IS_TO_NODE = '-m addrtype --dst-type LOCAL';
 
 /** Replies to a connection that was translated from 127.0.0.1 are the only packets that may come from elsewhere. */
-const LOCALNET_GUARD: Wanted = {
+const LOCALNET_GUARD: WantedRules = {
   chains: new Map([[CHAIN.localnet, ['! -i lo -m conntrack ! --ctstate RELATED,ESTABLISHED,DNAT -j DROP']]]),
   hooks: [{ chain: 'INPUT', rule: `-d ${LOOPBACK.IPv4} -j ${CHAIN.localnet}`, aheadOf: ACCEPTS }],
 };
 
-export function natFrame(context: RuleContext): Wanted {
+export function natFrame(context: RuleContext): WantedRules {
   const { family, node, tags, hasBpf } = context;
   const sets = setsInUse(family);
   const note = (set: string, match = ''): string[] =>
@@ -102,7 +102,7 @@ function nodePortMatches({ family, node: { nodePortAddresses } }: RuleContext): 
   return [`! -d ${LOOPBACK[family]}`, ...(nodePortAddresses === 'all' ? [`-d ${LOOPBACK[family]} -o lo`] : [])];
 }
 
-export function filterFrame(settings: RuleSettings): Wanted {
+export function filterFrame(settings: RuleSettings): WantedRules {
   const { family, tags, dropsInvalid } = settings;
   const entry = [`${isTurnedAway(settings)} -j ${CHAIN.verdict}`];
   const verdict = [
@@ -123,7 +123,7 @@ export function filterFrame(settings: RuleSettings): Wanted {
 }
 
 /** An accept ahead of our jump ends the filter table. This one comes after it, and cannot refuse. */
-export function securityFrame(settings: RuleSettings): Wanted {
+export function securityFrame(settings: RuleSettings): WantedRules {
   return { chains: new Map([[CHAIN.filter, [`${isTurnedAway(settings)} -j DROP`]]]), hooks: FILTER_HOOKS };
 }
 

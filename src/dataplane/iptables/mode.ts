@@ -3,7 +3,7 @@ import { release } from 'node:os';
 import type { Family } from '../../base/address.js';
 import { hasIpsetType } from '../../kernel/ipset/sets.js';
 import { canUseLabels, type DetectedBackend, detectBackend } from '../../kernel/iptables/detect.js';
-import { type Backend, Iptables } from '../../kernel/iptables/programs.js';
+import { type BackendName, Iptables } from '../../kernel/iptables/programs.js';
 import { tagsFor } from '../../kernel/iptables/tags.js';
 import { loadModules } from '../../kernel/modules.js';
 import { isProxyChain, MASQUERADE_CHAIN } from '../../kernel/names.js';
@@ -11,7 +11,7 @@ import { netfilterSocket } from '../../kernel/netlink/socket.js';
 import { COUNTER, deleteCounter } from '../../kernel/nfacct.js';
 import { readSysctl } from '../../kernel/sysctl.js';
 import { FULL_CAPABILITIES } from '../../model/capabilities.js';
-import { type Mode, UnsupportedError } from '../dataplane.js';
+import { type DataplaneMode, UnsupportedError } from '../dataplane.js';
 import { readClients } from './affinity.js';
 import { removeAll, removeBeside } from './clean-up.js';
 import { openLocalnet } from './frame.js';
@@ -19,7 +19,7 @@ import type { RuleSettings } from './names.js';
 import { CLIENTS, IN_USE } from './sets.js';
 
 /** Where each family's rules went when it was opened. A hint that appears later must not make them look stale. */
-const openedBackends = new Map<Family, Backend>();
+const openedBackends = new Map<Family, BackendName>();
 
 const CAP_NET_RAW = 13n;
 /** As RHEL 8. Before it, a NAT chain of nf_tables kept all others from running. */
@@ -73,7 +73,7 @@ async function findIptables(family: Family): Promise<{ iptables: Iptables; reaso
   return { iptables, reason };
 }
 
-export const mode: Mode = {
+export const mode: DataplaneMode = {
   async prepareHost({ localhostNodePorts, log }) {
     const { iptables } = await findIptables('IPv4');
     if (iptables.backend === 'legacy') await loadModules(['ip6_tables']);

@@ -1,13 +1,13 @@
 // What the rules depend on apart from the Services, and the names of their chains and sets.
 import { createHash } from 'node:crypto';
 import type { Family } from '../../base/address.js';
-import type { Backend } from '../../kernel/iptables/programs.js';
+import type { BackendName } from '../../kernel/iptables/programs.js';
 import type { Tags } from '../../kernel/iptables/tags.js';
 import type { NodeRules, ServicePort } from '../../model/plan.js';
 
 /** What is settled when a family is opened. */
 export interface RuleSettings {
-  readonly backend: Backend;
+  readonly backend: BackendName;
   readonly family: Family;
   readonly tags: Tags;
   readonly masqueradeBit: number;

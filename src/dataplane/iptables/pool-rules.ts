@@ -1,8 +1,7 @@
 // The rules that pick one of a pool's endpoints and translate the destination.
-import { type Family, joinHostPort } from '../../base/address.js';
+import { type Family, joinHostPort, type Protocol } from '../../base/address.js';
 import { hashesTo } from '../../kernel/iptables/bpf.js';
 import { rule } from '../../kernel/iptables/ruleset.js';
-import type { Protocol } from '../../model/objects.js';
 import type { Endpoint } from '../../model/plan.js';
 import { SAME_PORT } from '../../model/port-ranges.js';
 import { maglevSlots, weightedSlots } from '../../model/slots.js';

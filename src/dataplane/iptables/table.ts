@@ -1,7 +1,7 @@
 // What we have written to one table, remembered as digests, and whether the kernel still holds it.
 import { Pacer } from '../../base/task.js';
 import type { Iptables } from '../../kernel/iptables/programs.js';
-import { type Hook, isHook, placeHooks, type Wanted } from '../../kernel/iptables/reconcile.js';
+import { type Hook, isHook, placeHooks, type WantedRules } from '../../kernel/iptables/reconcile.js';
 import { type Chains, digestOf, type Edits, type TableName } from '../../kernel/iptables/ruleset.js';
 import { isProxyChain } from '../../kernel/names.js';
 
@@ -19,7 +19,7 @@ export class OwnTable {
   /** The count when the whole table was last known to be right. */
   #foreignCommits: number | undefined;
 
-  constructor(iptables: Iptables, name: TableName, frame: Wanted, foreignCommits: number | undefined) {
+  constructor(iptables: Iptables, name: TableName, frame: WantedRules, foreignCommits: number | undefined) {
     this.#foreignCommits = foreignCommits;
     this.#iptables = iptables;
     this.#name = name;

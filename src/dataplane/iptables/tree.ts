@@ -1,9 +1,8 @@
 // Dispatch on a packet's destination through a shallow tree of chains: by address, and within one address by port.
 // The shape depends only on the entries, never on their history, so a restart arrives at the chains that are there.
-import { ADDRESS_BYTES, addressBytes, type Family, readAddress } from '../../base/address.js';
+import { ADDRESS_BYTES, addressBytes, type Family, type Protocol, readAddress } from '../../base/address.js';
 import type { Edits } from '../../kernel/iptables/ruleset.js';
 import { host, ports, range, rule } from '../../kernel/iptables/ruleset.js';
-import type { Protocol } from '../../model/objects.js';
 import { isRange, type Span } from '../../model/port-ranges.js';
 import { hashedName } from './names.js';
 

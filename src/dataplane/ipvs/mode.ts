@@ -1,6 +1,6 @@
 import type { Family } from '../../base/address.js';
 import { type Capabilities, FULL_CAPABILITIES } from '../../model/capabilities.js';
-import type { Dataplane, DataplaneOptions, Mode } from '../dataplane.js';
+import type { Dataplane, DataplaneMode, DataplaneOptions } from '../dataplane.js';
 import { NftablesDataplane } from '../nft-rules/dataplane.js';
 import { probeRules } from '../nft-rules/probe.js';
 import { AT_LOCAL_SERVERS, STEERING_SETS, steeringChains } from './chains.js';
@@ -35,7 +35,7 @@ async function open(
   }
 }
 
-export const mode: Mode = {
+export const mode: DataplaneMode = {
   prepareHost,
   capabilities,
   open,

@@ -1,7 +1,7 @@
 // The rules that belong to no Service, which docs/nftables.md draws. The kernel runs NAT chains for a connection's
 // first packet only: those of all programs in turn until one translates it, and of those with the same priority the
 // newest first.
-import { ADDRESS_BYTES, type Family, readAddress } from '../../base/address.js';
+import { ADDRESS_BYTES, type Family, type Protocol, readAddress } from '../../base/address.js';
 import type { Cidr } from '../../base/cidr.js';
 import { FLOW_LABEL, MASQUERADE_LABEL } from '../../kernel/names.js';
 import type { Statement } from '../../kernel/nftables/expressions.js';
@@ -43,7 +43,7 @@ import {
   verdictFrom,
 } from '../../kernel/nftables/statements.js';
 import type { Description, SharedPart } from '../../kernel/nftables/table/description.js';
-import { PROTOCOL_NUMBERS, type Protocol } from '../../model/objects.js';
+import { PROTOCOL_NUMBERS } from '../../model/objects.js';
 import { counting } from './counters.js';
 import { REFUSAL, UPLINKS } from './entries.js';
 import { FRONTEND, findRange, frontendSet, lookUp, PORT_RANGES, RANKS, type Rank } from './frontend.js';

@@ -6,7 +6,7 @@ import { isOwnComment } from '../../kernel/nftables/objects.js';
 import { Transaction } from '../../kernel/nftables/transaction.js';
 import { OWN_SET } from '../../kernel/nftables/userdata.js';
 import { FULL_CAPABILITIES } from '../../model/capabilities.js';
-import type { Mode } from '../dataplane.js';
+import type { DataplaneMode } from '../dataplane.js';
 import { readTableClients } from '../nft-rules/clients.js';
 import { isOwnCounter } from '../nft-rules/counters.js';
 import { NftablesDataplane } from '../nft-rules/dataplane.js';
@@ -35,7 +35,7 @@ function handBack(family: Family): Promise<boolean> {
   });
 }
 
-export const mode: Mode = {
+export const mode: DataplaneMode = {
   // This mode needs no sysctl, and the kernel loads its modules by itself.
   prepareHost: () => Promise.resolve(),
   capabilities: async () => ({ ...FULL_CAPABILITIES.nftables, ...(await probeRules('IPv4')) }),

@@ -2,7 +2,7 @@
 import { randomBytes } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describeError, FairleadError } from '../../base/errors.js';
-import type { Pod, PodName, PodsApi } from '../../source/api/pods-api.js';
+import type { PodObject, PodReference, PodsApi } from '../../source/api/pods-api.js';
 import { ApiError } from '../../source/open.js';
 
 const OUR_PODS = 'app.kubernetes.io/name=fairlead';
@@ -34,18 +34,18 @@ function needing<T>(right: string, request: Promise<T>): Promise<T> {
   });
 }
 
-const isRunning = ({ metadata, status }: Pod): boolean =>
+const isRunning = ({ metadata, status }: PodObject): boolean =>
   !metadata.deletionTimestamp &&
   status?.containerStatuses?.some(({ name, state }) => name === CONTAINER && state?.running) === true;
 
 export class Agents {
   readonly #api: PodsApi;
   readonly #options: AgentOptions;
-  readonly #ours: readonly Pod[];
+  readonly #ours: readonly PodObject[];
   /** Each is entered before it is asked for, with that request. */
-  readonly #visitors = new Map<PodName, Promise<unknown>>();
+  readonly #visitors = new Map<PodReference, Promise<unknown>>();
 
-  private constructor(api: PodsApi, options: AgentOptions, ours: readonly Pod[]) {
+  private constructor(api: PodsApi, options: AgentOptions, ours: readonly PodObject[]) {
     this.#api = api;
     this.#options = options;
     this.#ours = ours;
@@ -72,14 +72,14 @@ export class Agents {
   /** Resolves to what could not be removed, and why. */
   async close(): Promise<string[]> {
     const tell =
-      ({ namespace, name }: PodName) =>
+      ({ namespace, name }: PodReference) =>
       (error: unknown) => [`the pod ${namespace}/${name} is left: ${describeError(error)}`];
     return (
       await Promise.all([...this.#visitors.keys()].map((pod) => this.#remove(pod).then(() => [], tell(pod))))
     ).flat();
   }
 
-  async #remove(pod: PodName): Promise<void> {
+  async #remove(pod: PodReference): Promise<void> {
     const [creation] = await Promise.allSettled([this.#visitors.get(pod)]);
     const wasRefused =
       creation.status === 'rejected' && creation.reason instanceof ApiError && creation.reason.status < 500;
@@ -87,7 +87,7 @@ export class Agents {
     this.#visitors.delete(pod);
   }
 
-  async #visit(nodeName: string): Promise<PodName> {
+  async #visit(nodeName: string): Promise<PodReference> {
     const { namespace, signal } = this.#options;
     const model = this.#ours[0]?.spec;
     const image = this.#options.image ?? model?.containers[0]?.image;

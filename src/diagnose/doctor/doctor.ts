@@ -1,9 +1,9 @@
 // Runs every check of one node, or of one Service on it.
 import { setTimeout as sleep } from 'node:timers/promises';
+import type { Protocol } from '../../base/address.js';
 import { FairleadError } from '../../base/errors.js';
 import type { Match } from '../../model/decide.js';
 import { whySkipped } from '../../model/intent.js';
-import type { Protocol } from '../../model/objects.js';
 import { SKIP_REASONS } from '../../model/reasons.js';
 import { Clients, destinationOf } from '../clients.js';
 import { Examiner } from '../examine.js';

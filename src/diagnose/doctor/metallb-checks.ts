@@ -3,7 +3,7 @@ import { connect } from 'node:net';
 import { addressBytes, familyOf, joinHostPort } from '../../base/address.js';
 import { errorCode } from '../../base/errors.js';
 import { linksTo } from '../../model/balancer/loops.js';
-import type { Host } from '../../model/options.js';
+import type { HostNetwork } from '../../model/options.js';
 import type { BgpSession } from '../../model/status.js';
 import { commandLine, type Finding } from '../findings/finding.js';
 import type { Inspection } from '../inspection.js';
@@ -92,7 +92,7 @@ function whyDown(session: BgpSession): Diagnosis | undefined {
  * A router says nothing at all to a missing or wrong TCP MD5 signature, just as a firewall does. But it expects one only
  * from its neighbours' addresses, so a dial from another address of this node shows whether the port itself is open.
  */
-async function whySilent(session: BgpSession, host: Host): Promise<Diagnosis> {
+async function whySilent(session: BgpSession, host: HostNetwork): Promise<Diagnosis> {
   const { address, error, port, hasPassword, state } = session;
   const knock = async (source?: string) => {
     const [atPort, beside] = await Promise.all([port, port === 1 ? 2 : 1].map((each) => dial(address, each, source)));

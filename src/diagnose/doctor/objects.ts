@@ -3,18 +3,18 @@
 import { formatCidr, singleAddressCidr } from '../../base/cidr.js';
 import { groupBy } from '../../base/maps.js';
 import type { Match } from '../../model/decide.js';
-import type { Service } from '../../model/objects.js';
+import type { ServiceObject } from '../../model/objects.js';
 import { EXTERNAL_DROP, INTERNAL_DROP, NO_ENDPOINTS } from '../../model/policies.js';
-import type { Client } from '../clients.js';
+import type { PlayedClient } from '../clients.js';
 import { brokenTraffic, commandLine, counted, type Finding, type Fix, listSome, NO_FIX } from '../findings/finding.js';
 import type { Inspection } from '../inspection.js';
 import { readSelection } from '../read/pods.js';
 import { decisionAt } from '../target.js';
 
-const kubectl = ({ namespace }: Pick<Service, 'namespace'>, ...words: string[]): string =>
+const kubectl = ({ namespace }: Pick<ServiceObject, 'namespace'>, ...words: string[]): string =>
   commandLine('kubectl', '-n', namespace, ...words);
 
-const patch = (service: Service, type: 'merge' | 'json', body: unknown): string =>
+const patch = (service: ServiceObject, type: 'merge' | 'json', body: unknown): string =>
   kubectl(service, 'patch', 'service', service.name, `--type=${type}`, '-p', JSON.stringify(body));
 
 /** A Service that is scaled to zero, or Local and elsewhere, is normal. It is a fault only for whoever asks about it. */
@@ -28,7 +28,7 @@ export async function checkObjects(
   const empty: string[] = [];
   const elsewhere: string[] = [];
   for (const [key, own] of groupBy(matches, ({ service }) => service.key)) {
-    const service = planner.cluster.services.get(key) as Service;
+    const service = planner.cluster.services.get(key) as ServiceObject;
     const refused = own.filter(({ frontend }) => frontend.policy === NO_ENDPOINTS);
     const misnamed = refused.length > 0 ? checkPortNames(inspection, service, refused) : undefined;
     if (misnamed) findings.push(misnamed);
@@ -86,7 +86,11 @@ export function checkNotices({ planner, proxy }: Inspection, key?: string): Find
 }
 
 /** A slice's port joins a Service's by name and protocol, never by number. */
-function checkPortNames({ planner }: Inspection, service: Service, refused: readonly Match[]): Finding | undefined {
+function checkPortNames(
+  { planner }: Inspection,
+  service: ServiceObject,
+  refused: readonly Match[],
+): Finding | undefined {
   const evidence = new Set<string>();
   const commands = new Set<string>();
   const affected: Match[] = [];
@@ -127,7 +131,7 @@ function checkPortNames({ planner }: Inspection, service: Service, refused: read
 
 async function explainEmpty(
   { planner, cluster }: Inspection,
-  service: Service,
+  service: ServiceObject,
   refused: readonly Match[],
 ): Promise<Finding> {
   const key = `${service.namespace}/${service.name}`;
@@ -194,7 +198,7 @@ async function explainEmpty(
 
 function checkLocalPolicies(
   { planner, nodeName }: Inspection,
-  service: Service,
+  service: ServiceObject,
   matches: readonly Match[],
   isClientNamed: boolean,
 ): Finding[] {
@@ -247,13 +251,13 @@ function checkLocalPolicies(
 /** For a client that the user named. */
 export function checkSourceRanges(
   inspection: Inspection,
-  cases: readonly { match: Match; client: Client }[],
+  cases: readonly { match: Match; client: PlayedClient }[],
 ): Finding[] {
   const excluded = cases.filter(
     ({ client, match }) => decisionAt(inspection, client, match).reason === 'source-not-allowed',
   );
   return [...groupBy(excluded, ({ match }) => match.service.key)].map(([key, own]): Finding => {
-    const service = inspection.planner.cluster.services.get(key) as Service;
+    const service = inspection.planner.cluster.services.get(key) as ServiceObject;
     const addresses = [...new Set(own.map(({ client }) => client.address))];
     const additions = addresses.map((address) => ({
       op: 'add',

@@ -3,7 +3,7 @@
 import { readAddress } from '../../base/address.js';
 import type { Match } from '../../model/decide.js';
 import { isLoopback } from '../../model/node-rules.js';
-import type { Client } from '../clients.js';
+import type { PlayedClient } from '../clients.js';
 import type { Examiner, Symptom } from '../examine.js';
 import { readReversePathDrops } from '../read/network.js';
 import { endpointsOf } from '../target.js';
@@ -18,7 +18,7 @@ const NFTA_CMP_DATA = 3;
 
 export interface Followed {
   readonly match: Match;
-  readonly client: Client;
+  readonly client: PlayedClient;
   readonly journeys: readonly Journey[];
 }
 
@@ -28,7 +28,7 @@ export interface PathSurvey {
   readonly frontends: number;
 }
 
-type ClientChoice = (match: Match) => Promise<Client | undefined>;
+type ClientChoice = (match: Match) => Promise<PlayedClient | undefined>;
 
 export async function surveyPaths(
   examiner: Examiner,
@@ -57,7 +57,7 @@ async function usualClients(
   { clients }: Examiner,
   match: Match,
   hasDroppedStrangers: boolean,
-): Promise<(Client | undefined)[]> {
+): Promise<(PlayedClient | undefined)[]> {
   const { kind, address } = match.frontend;
   const node = await clients.node(address);
   if (isLoopback(address)) return [node];

@@ -1,9 +1,10 @@
 // Finds out whether traffic arrives, and has each failure explained: by the rules where they agree, or else by its trail.
+
+import type { Protocol } from '../../base/address.js';
 import { cached, groupBy } from '../../base/maps.js';
-import type { Protocol } from '../../model/objects.js';
 import type { FrontendKind } from '../../model/plan.js';
 import { isRange } from '../../model/port-ranges.js';
-import type { Client } from '../clients.js';
+import type { PlayedClient } from '../clients.js';
 import type { Examiner, Symptom } from '../examine.js';
 import { brokenTraffic, type Cause, counted, type Finding } from '../findings/finding.js';
 import { chooseProbes, type Probe, type ProbeChoice } from '../probe/choose.js';
@@ -21,7 +22,7 @@ export interface ProbeReport {
   readonly service: string;
   readonly aim: Probe['aim'];
   readonly frontend?: FrontendKind;
-  readonly from: Client;
+  readonly from: PlayedClient;
   readonly destination: string;
   readonly protocol: Protocol;
   /** Where this node sent it, if anywhere. */

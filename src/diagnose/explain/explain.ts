@@ -1,9 +1,9 @@
 // Says where connections to a Service or an address go, and why.
-import { canonicalAddress } from '../../base/address.js';
+import { canonicalAddress, type Protocol } from '../../base/address.js';
 import { addressesOf } from '../../model/balancer/announcing.js';
 import type { Destination, Match } from '../../model/decide.js';
 import { whySkipped } from '../../model/intent.js';
-import type { Protocol, Service } from '../../model/objects.js';
+import type { ServiceObject } from '../../model/objects.js';
 import { SKIP_REASONS } from '../../model/reasons.js';
 import { asApplied, whyBehind } from '../applied.js';
 import { type BalancedAddress, balancedAddresses, whyPending } from '../balancer.js';
@@ -116,8 +116,8 @@ export async function explain(start: Inspection, question: ExplainQuestion): Pro
   };
 }
 
-function foreignServiceAt({ cluster }: Inspection, address: string): Service | undefined {
-  const addressesIn = ({ clusterIPs, externalIPs, ingress }: Service): string[] => [
+function foreignServiceAt({ cluster }: Inspection, address: string): ServiceObject | undefined {
+  const addressesIn = ({ clusterIPs, externalIPs, ingress }: ServiceObject): string[] => [
     ...clusterIPs,
     ...externalIPs,
     ...ingress.map(({ ip }) => ip),

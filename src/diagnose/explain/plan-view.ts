@@ -6,7 +6,7 @@ import { ANY_LOCAL, type Endpoint, type PoolName } from '../../model/plan.js';
 import { DECISION_REASONS, LEFT_OUT_REASONS, POOL_REASONS } from '../../model/reasons.js';
 import { SCHEDULING_REASONS, type Scheduling, type SchedulingReason, schedulingOf } from '../../model/schedulers.js';
 import { sharesOf } from '../../model/slots.js';
-import type { Client } from '../clients.js';
+import type { PlayedClient } from '../clients.js';
 import type { Inspection } from '../inspection.js';
 import { formatPeer } from '../walk/packet.js';
 
@@ -31,7 +31,7 @@ interface UsedEndpoint extends ListedEndpoint {
 }
 
 export interface PlanView extends Reasoned<Decision['reason']> {
-  readonly client: Client;
+  readonly client: PlayedClient;
   readonly destination: Destination;
   readonly service?: string;
   readonly frontend?: FrontendKind;
@@ -50,7 +50,7 @@ export interface PlanView extends Reasoned<Decision['reason']> {
 
 export async function viewPlan(
   inspection: Inspection,
-  client: Client,
+  client: PlayedClient,
   destination: Destination,
   decision: Decision,
 ): Promise<PlanView> {
@@ -115,7 +115,7 @@ function schedulingFor(
 
 async function masqueradeAddress(
   { network }: Inspection,
-  client: Client,
+  client: PlayedClient,
   endpoint: string,
 ): Promise<string | undefined> {
   // A packet that stays on the host passes no masquerading rule.

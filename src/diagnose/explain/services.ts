@@ -1,7 +1,6 @@
 // What one node serves.
-import type { Family } from '../../base/address.js';
+import type { Family, Protocol } from '../../base/address.js';
 import { cached } from '../../base/maps.js';
-import type { Protocol } from '../../model/objects.js';
 import type { Frontend, FrontendKind, Scheduler, ServicePlan, ServicePort } from '../../model/plan.js';
 import { type Heading, headingOf, type Inspection } from '../inspection.js';
 import { endpointsOf, matchesOf, plansOf } from '../target.js';

@@ -1,8 +1,8 @@
+import type { Protocol } from '../../base/address.js';
 import { cached } from '../../base/maps.js';
 import type { Match } from '../../model/decide.js';
-import type { Protocol } from '../../model/objects.js';
 import type { FrontendKind } from '../../model/plan.js';
-import type { Client } from '../clients.js';
+import type { PlayedClient } from '../clients.js';
 import type { Symptom } from '../examine.js';
 import { formatPeer } from '../walk/packet.js';
 
@@ -126,7 +126,7 @@ export type Cause = Omit<Finding, 'severity' | 'traffic'> & { readonly severity?
 export type Group = readonly [Symptom, ...Symptom[]];
 
 export function brokenTraffic(
-  cases: readonly { readonly match: Match; readonly client?: Pick<Client, 'label'> }[],
+  cases: readonly { readonly match: Match; readonly client?: Pick<PlayedClient, 'label'> }[],
 ): BrokenTraffic[] {
   const labels = new Map<Match, Set<string>>();
   for (const { match, client } of cases)

@@ -4,7 +4,7 @@ import type { Option } from '../../config/option.js';
 import { OPTIONS } from '../../config/table.js';
 import { formatRange } from '../../model/balancer/pools.js';
 import { isUsable } from '../../model/endpoints.js';
-import type { Service } from '../../model/objects.js';
+import type { ServiceObject } from '../../model/objects.js';
 import type { Frontend, Notice, ServicePlan } from '../../model/plan.js';
 import { NO_ENDPOINTS } from '../../model/policies.js';
 import { isRange } from '../../model/port-ranges.js';
@@ -34,14 +34,14 @@ const externalsOf = (frontends: readonly Frontend[]): string[] => [
 ];
 const isExposed = (plans: readonly ServicePlan[]): boolean =>
   frontendsOf(plans).some(({ kind }) => kind !== 'clusterIP');
-const isExternalLocal = (service: Service, plans: readonly ServicePlan[]): boolean =>
+const isExternalLocal = (service: ServiceObject, plans: readonly ServicePlan[]): boolean =>
   service.externalTrafficPolicy === 'Local' && isExposed(plans);
-const hasNodePort = ({ ports }: Service): boolean => ports.some(({ nodePort }) => nodePort !== 0);
+const hasNodePort = ({ ports }: ServiceObject): boolean => ports.some(({ nodePort }) => nodePort !== 0);
 
 /** Asks about each Service that is served. A detail says that it is touched. */
 function eachService(
   after: Side,
-  describe: (service: Service, plans: ServicePlan[], key: string) => string | false,
+  describe: (service: ServiceObject, plans: ServicePlan[], key: string) => string | false,
 ): Touched[] {
   return [...after.planner.cluster.services].flatMap(([key, service]) => {
     const plans = plansOf(after, key).filter(({ ports }) => ports.length > 0);

@@ -10,7 +10,7 @@ import { PROXY_FLAGS, ROWS } from '../../config/table.js';
 import { validate } from '../../config/validate.js';
 import type { Capabilities } from '../../model/capabilities.js';
 import type { Match } from '../../model/decide.js';
-import type { Node } from '../../model/objects.js';
+import type { NodeObject } from '../../model/objects.js';
 import type { ModeName, PlanOptions } from '../../model/options.js';
 import { ANNOTATED_SCHEDULERS, defaultScheduler } from '../../model/schedulers.js';
 import { Clients } from '../clients.js';
@@ -43,7 +43,7 @@ export interface Swap {
   readonly before: Side;
   readonly after: Side;
   /** Those that the question is about. */
-  readonly nodes: readonly Node[];
+  readonly nodes: readonly NodeObject[];
   readonly nodeCount: number;
   /** Present when the only node in question is this host, and its kernel can be read. */
   readonly here?: ThisNode;

@@ -1,10 +1,9 @@
 // Which real connections doctor tries.
-import { familyOf } from '../../base/address.js';
+import { familyOf, type Protocol } from '../../base/address.js';
 import { addressesOf } from '../../model/balancer/announcing.js';
 import type { Destination, Match } from '../../model/decide.js';
-import type { Protocol } from '../../model/objects.js';
 import type { Endpoint } from '../../model/plan.js';
-import { type Client, destinationOf } from '../clients.js';
+import { destinationOf, type PlayedClient } from '../clients.js';
 import type { Examiner } from '../examine.js';
 import { decisionAt, endpointsOf } from '../target.js';
 import { formatPeer } from '../walk/packet.js';
@@ -39,7 +38,7 @@ export function sample<T>(items: readonly T[], most: number): T[] {
 
 export async function chooseProbes(
   examiner: Examiner,
-  followed: readonly { readonly match: Match; readonly client: Client }[],
+  followed: readonly { readonly match: Match; readonly client: PlayedClient }[],
   choice: ProbeChoice,
 ): Promise<{ probes: Probe[]; endpoints: { tried: number; of: number } }> {
   const served = followed.filter(
@@ -106,7 +105,7 @@ async function clientsOf(
   match: Match,
   { address }: Endpoint,
   isOwnProtocol: boolean,
-): Promise<(Client | undefined)[]> {
+): Promise<(PlayedClient | undefined)[]> {
   const node = await clients.node(address);
   if (!isOwnProtocol) return [node];
   const pod = await clients.pod(match.service.family, match.port);

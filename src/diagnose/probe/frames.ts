@@ -1,7 +1,7 @@
 // The first packet of a connection, as a client elsewhere would send it.
-import { addressBytes, familyOf } from '../../base/address.js';
+import { addressBytes, familyOf, type Protocol } from '../../base/address.js';
 import { encodeHandshake, INIT } from '../../kernel/sockets/sctp.js';
-import { PROTOCOL_NUMBERS, type Protocol } from '../../model/objects.js';
+import { PROTOCOL_NUMBERS } from '../../model/objects.js';
 import { TCP_FLAGS } from '../walk/headers.js';
 import type { Peers } from '../walk/packet.js';
 

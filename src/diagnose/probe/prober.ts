@@ -16,7 +16,7 @@ import { decodeHandshake, INIT_ACK } from '../../kernel/sockets/sctp.js';
 import { Socket } from '../../kernel/sockets/socket.js';
 import type { Destination } from '../../model/decide.js';
 import { PROTOCOL_NUMBERS } from '../../model/objects.js';
-import type { Client } from '../clients.js';
+import type { PlayedClient } from '../clients.js';
 import type { Network } from '../read/network.js';
 import { decodeHeaders, flowKey, type TracedExchange } from '../trace/events.js';
 import { probeTraceRules, Tracer } from '../trace/table.js';
@@ -25,7 +25,7 @@ import { DATAGRAM, firstFrame, sctpInit } from './frames.js';
 import { PodNamespaces } from './pods.js';
 
 export interface ProbeAttempt {
-  readonly client: Client;
+  readonly client: PlayedClient;
   readonly destination: Destination;
 }
 

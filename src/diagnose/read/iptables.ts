@@ -1,9 +1,9 @@
 // The rules of one iptables backend, from its save program. Chains are parsed only when a walk enters them.
 import type { Family } from '../../base/address.js';
-import { type Backend, Iptables } from '../../kernel/iptables/programs.js';
+import { type BackendName, Iptables } from '../../kernel/iptables/programs.js';
 import { readProcFile } from './programs.js';
 
-export type IptablesVariant = `iptables-${Backend}`;
+export type IptablesVariant = `iptables-${BackendName}`;
 
 export interface IptablesOption {
   readonly name: string;

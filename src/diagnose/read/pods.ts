@@ -1,9 +1,9 @@
 // The proxy never reads selectors or Pods, but they explain why a Service has no endpoints.
 import { describeError } from '../../base/errors.js';
-import type { Service } from '../../model/objects.js';
+import type { ServiceObject } from '../../model/objects.js';
 import { ApiError, type ClusterSnapshot } from '../../source/open.js';
 
-interface PodObject {
+interface PodJson {
   readonly metadata: { readonly name: string };
   readonly spec?: { readonly nodeName?: string };
   readonly status?: {
@@ -12,7 +12,7 @@ interface PodObject {
   };
 }
 
-interface ServiceObject {
+interface ServiceJson {
   readonly spec?: {
     readonly selector?: Readonly<Record<string, string>>;
     readonly ports?: readonly { readonly name?: string; readonly targetPort?: number | string }[];
@@ -41,9 +41,9 @@ export async function getObject<T>({ get }: ClusterSnapshot, path: string): Prom
 /** Undefined for manifests, and for a Service that has just gone. */
 export async function readSelection(
   cluster: ClusterSnapshot,
-  { namespace, name }: Service,
+  { namespace, name }: ServiceObject,
 ): Promise<SelectedPods | undefined> {
-  const service = await getObject<ServiceObject>(cluster, apiPath(namespace, 'services', name));
+  const service = await getObject<ServiceJson>(cluster, apiPath(namespace, 'services', name));
   if (!service || service instanceof ApiError) return undefined;
   const targetPorts = new Map(service.spec?.ports?.map((port) => [port.name ?? '', port.targetPort]));
   const selector = Object.entries(service.spec?.selector ?? {})
@@ -51,7 +51,7 @@ export async function readSelection(
     .join(',');
   if (selector === '') return { targetPorts, pods: [] };
   const path = `${apiPath(namespace, 'pods')}?labelSelector=${encodeURIComponent(selector)}`;
-  const list = await getObject<{ items?: PodObject[] }>(cluster, path);
+  const list = await getObject<{ items?: PodJson[] }>(cluster, path);
   if (list instanceof ApiError) return { selector, targetPorts, pods: describeError(list) };
   const pods = (list?.items ?? []).map(({ metadata, status }) => ({
     name: metadata.name,
@@ -75,7 +75,7 @@ export async function findPod(
     .filter((slice) => slice.namespace === namespace)
     .flatMap(({ endpoints }) => endpoints.filter(({ pod }) => pod === name));
   if (listed[0]) return { nodeName: listed[0].nodeName, addresses: listed.map(({ address }) => address) };
-  const pod = await getObject<PodObject>(cluster, apiPath(namespace, 'pods', name));
+  const pod = await getObject<PodJson>(cluster, apiPath(namespace, 'pods', name));
   if (!pod || pod instanceof ApiError) return pod;
   return { nodeName: pod.spec?.nodeName, addresses: pod.status?.podIPs?.map(({ ip }) => ip) ?? [] };
 }

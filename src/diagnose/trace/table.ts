@@ -1,6 +1,6 @@
 // A table that turns on the kernel's rule tracing for chosen packets. From Linux 5.13 on, the kernel removes it when
 // our socket closes, so it cannot outlive the process, however that ends.
-import { type Family, familyOf } from '../../base/address.js';
+import { type Family, familyOf, type Protocol } from '../../base/address.js';
 import { describeError, errorCode } from '../../base/errors.js';
 import { NETLINK_NETFILTER } from '../../kernel/netlink/framing.js';
 import { Subscription } from '../../kernel/netlink/subscription.js';
@@ -13,7 +13,7 @@ import { accept, drop, equals, inSet, startTrace } from '../../kernel/nftables/s
 import { Transaction } from '../../kernel/nftables/transaction.js';
 import type { Namespace } from '../../kernel/sockets/namespace.js';
 import type { Destination } from '../../model/decide.js';
-import { PROTOCOL_NUMBERS, type Protocol } from '../../model/objects.js';
+import { PROTOCOL_NUMBERS } from '../../model/objects.js';
 import { TCP_FLAGS } from '../walk/headers.js';
 import type { Peers } from '../walk/packet.js';
 import { Collector, decodeEvent, TRACE_TABLE_PREFIX } from './events.js';

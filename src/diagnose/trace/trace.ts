@@ -1,13 +1,13 @@
 // Follows real packets to a Service with the kernel's own rule tracing.
 
 import { setTimeout as sleep } from 'node:timers/promises';
-import { FAMILIES, familyOf } from '../../base/address.js';
+import { FAMILIES, familyOf, type Protocol } from '../../base/address.js';
 import { FairleadError } from '../../base/errors.js';
 import { ConfigError } from '../../config/errors.js';
 import type { Destination, Match } from '../../model/decide.js';
-import { PROTOCOL_NUMBERS, type Protocol } from '../../model/objects.js';
+import { PROTOCOL_NUMBERS } from '../../model/objects.js';
 import { asApplied } from '../applied.js';
-import { type Client, Clients, destinationOf } from '../clients.js';
+import { Clients, destinationOf, type PlayedClient } from '../clients.js';
 import { Examiner } from '../examine.js';
 import { findingsFrom } from '../findings/causes.js';
 import type { Finding } from '../findings/finding.js';
@@ -54,7 +54,7 @@ interface Heard {
 
 export interface TraceReport extends Heading {
   readonly subject: string;
-  readonly probe?: { readonly from: Client; readonly destination: Destination; readonly result: string };
+  readonly probe?: { readonly from: PlayedClient; readonly destination: Destination; readonly result: string };
   readonly connections: readonly TracedConnection[];
 }
 

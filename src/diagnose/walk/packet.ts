@@ -1,6 +1,5 @@
 // A packet as the kernel would see it, and what can be said about it afterwards. Nothing here is ever sent.
-import { type Family, joinHostPort, type Peer } from '../../base/address.js';
-import type { Protocol } from '../../model/objects.js';
+import { type Family, joinHostPort, type Peer, type Protocol } from '../../base/address.js';
 import type { Network, NetworkLink } from '../read/network.js';
 import type { NetfilterHook } from '../read/nftables.js';
 import type { RuleRef } from '../read/rule-text.js';

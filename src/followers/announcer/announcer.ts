@@ -8,7 +8,7 @@ import { withSocket } from '../../kernel/netlink/socket.js';
 import { type Placement, ProxyNeighbours } from '../../kernel/proxy-neighbours.js';
 import { listLinks } from '../../kernel/routes/links.js';
 import { DiscoverySocket } from '../../kernel/sockets/raw.js';
-import { Candidates, type Segment, type Verdict } from '../../model/balancer/announcing.js';
+import { type AddressVerdict, Candidates, type Segment } from '../../model/balancer/announcing.js';
 import { ROUND_MS } from '../../model/balancer/liveness.js';
 import type { AnnouncerStatus } from '../../model/status.js';
 import type { AnnouncerSettings, Applied, ClusterView, Follower, FollowerContext } from '../follower.js';
@@ -37,7 +37,7 @@ export class Announcer implements Follower {
   readonly #judging: Task;
   readonly #writing: Task;
   readonly #timer: NodeJS.Timeout;
-  #verdicts = new Map<string, Verdict>();
+  #verdicts = new Map<string, AddressVerdict>();
   #candidates?: { readonly revision: number; readonly of: Candidates };
   #inherited = new Set<string>();
   #held = new Map<string, Placement>();

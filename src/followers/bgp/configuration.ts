@@ -5,12 +5,12 @@ import { cidrContains } from '../../base/cidr.js';
 import { cached } from '../../base/maps.js';
 import type { BgpRoute } from '../../model/balancer/routing.js';
 import type { BgpAdvertisement, BgpPeer } from '../../model/balancer/setup.js';
-import type { Host } from '../../model/options.js';
+import type { HostNetwork } from '../../model/options.js';
 
 export interface Speaking {
   readonly nodeName: string;
   readonly addresses: Partial<Record<Family, string>>;
-  readonly host: Host;
+  readonly host: HostNetwork;
   readonly peers: readonly BgpPeer[];
   readonly passwords: ReadonlyMap<string, string | undefined>;
   /** Those of each address. */

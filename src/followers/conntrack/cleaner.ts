@@ -1,6 +1,7 @@
 // Removes stale flows beside the loop, so that no change waits for a walk over the conntrack table. For UDP that is any
 // flow, and for TCP and SCTP only an attempt that nothing has answered: a connection is never cut.
 import { setTimeout as sleep } from 'node:timers/promises';
+import type { Protocol } from '../../base/address.js';
 import { containedIn } from '../../base/cidr.js';
 import { errorCode } from '../../base/errors.js';
 import { Task } from '../../base/task.js';
@@ -8,7 +9,7 @@ import { deleteFlows, type Flow, listFlows } from '../../kernel/conntrack/flows.
 import { NETLINK_NETFILTER, NETLINK_ROUTE } from '../../kernel/netlink/framing.js';
 import { NetlinkSocket, withSocket } from '../../kernel/netlink/socket.js';
 import { lookUpRoute } from '../../kernel/routes/routes.js';
-import { PROTOCOL_NUMBERS, type Protocol } from '../../model/objects.js';
+import { PROTOCOL_NUMBERS } from '../../model/objects.js';
 import type { Frontend, ServicePlan, ServicePort } from '../../model/plan.js';
 import { isRange } from '../../model/port-ranges.js';
 import type { Applied, Follower, FollowerContext } from '../follower.js';

@@ -2,13 +2,13 @@
 import { FAMILIES } from '../../base/address.js';
 import { FLOW_LABEL } from '../names.js';
 import { readGeneration } from './nft-backend.js';
-import { type Backend, Iptables } from './programs.js';
+import { type BackendName, Iptables } from './programs.js';
 
 /** The kubelet leaves one of these in the mangle table, through the host's own iptables. */
 const HINT_CHAINS = ['KUBE-IPTABLES-HINT', 'KUBE-KUBELET-CANARY'];
 
 export interface DetectedBackend {
-  readonly backend: Backend;
+  readonly backend: BackendName;
   readonly reason: 'kubelet-hint' | 'default' | 'nft-unavailable';
 }
 

@@ -20,9 +20,9 @@ import {
   UNREAD_CHAINS,
 } from './ruleset.js';
 
-export type Backend = 'nft' | 'legacy';
+export type BackendName = 'nft' | 'legacy';
 
-const BACKENDS: readonly Backend[] = ['nft', 'legacy'];
+const BACKENDS: readonly BackendName[] = ['nft', 'legacy'];
 
 const LOCK_WAIT_SECONDS = 5;
 const CHUNK_CHARACTERS = 64 * 1024;
@@ -36,7 +36,7 @@ const WARNINGS = /^(?:# )?Warning: .*\n/gm;
 /** Ours through iptables-nft, in both families: each raises the nftables generation by one. */
 const nftCommits = { done: 0, running: 0 };
 const answers = new Map<string, Promise<string | undefined>>();
-const backendOfPlainProgram = new Map<string, Backend>();
+const backendOfPlainProgram = new Map<string, BackendName>();
 
 function findProgram(name: string): string | undefined {
   const folders = [...(process.env.PATH ?? '').split(delimiter), '/usr/sbin', '/sbin'];
@@ -47,7 +47,7 @@ function findProgram(name: string): string | undefined {
 }
 
 /** Some distributions ship one backend, under the plain names alone. */
-function findBackendProgram(backend: Backend, family: Family, job: 'save' | 'restore'): string | undefined {
+function findBackendProgram(backend: BackendName, family: Family, job: 'save' | 'restore'): string | undefined {
   const stem = family === 'IPv4' ? 'iptables' : 'ip6tables';
   const named = findProgram(`${stem}-${backend}-${job}`);
   const plain = findProgram(`${stem}-${job}`);
@@ -76,13 +76,13 @@ async function unlessTurnedDown<T>(run: Promise<T>): Promise<T | undefined> {
 
 /** Errors have the code `IPTABLES_FAILED` when the input was turned down, `XTABLES_LOCKED` when it never got a turn. */
 export class Iptables {
-  readonly backend: Backend;
+  readonly backend: BackendName;
   readonly family: Family;
   readonly inspector: Inspector;
   readonly #save: string | undefined;
   readonly #restore: string | undefined;
 
-  constructor(backend: Backend, family: Family) {
+  constructor(backend: BackendName, family: Family) {
     this.backend = backend;
     this.family = family;
     this.inspector = backend === 'nft' ? new NftInspector(family) : new LegacyInspector(family);

@@ -16,7 +16,7 @@ export interface Hook {
   readonly aheadOf?: readonly string[];
 }
 
-export interface Wanted {
+export interface WantedRules {
   readonly chains: Chains;
   readonly hooks: readonly Hook[];
 }
@@ -25,7 +25,7 @@ type ChainTest = (chain: string) => boolean;
 
 const NEVER_STOPS = [undefined, 'ACCEPT', 'MARK', 'CONNMARK', 'LOG', 'NFLOG', 'TCPMSS'];
 
-export async function reconcile(present: Chains, wanted: Wanted, isOurs: ChainTest): Promise<Edits> {
+export async function reconcile(present: Chains, wanted: WantedRules, isOurs: ChainTest): Promise<Edits> {
   const edits = placeHooks(present, wanted.hooks, isOurs);
   const pacer = new Pacer();
   for (const [name, rules] of wanted.chains) {

@@ -11,6 +11,7 @@ import {
   familyOf,
   joinHostPort,
   type Peer,
+  type Protocol,
   readAddress,
   writeAddress,
 } from '../../base/address.js';
@@ -18,7 +19,7 @@ import { ETHER_TYPES } from '../../base/discovery.js';
 import { bind, lastError, libc, NONBLOCK_CLOEXEC, orThrow, SOL_SOCKET, setsockopt, socket } from './libc.js';
 import type { Namespace } from './namespace.js';
 
-export type Protocol = 'TCP' | 'UDP' | 'SCTP';
+export type { Protocol };
 
 const DOMAINS = { IPv4: 2, IPv6: 10 } as const;
 /** Room for all that arrives while the lab sends a burst of probes and reads nothing. */

@@ -1,8 +1,8 @@
 // Which addresses are announced, and which nodes may do it, in which order.
 import { canonicalAddress, familyOf } from '../../base/address.js';
 import { type Cidr, cidrContains } from '../../base/cidr.js';
-import type { Node } from '../objects.js';
-import type { Host } from '../options.js';
+import type { NodeObject } from '../objects.js';
+import type { HostNetwork } from '../options.js';
 import type { Announcement } from '../plan.js';
 import { selects } from '../selectors.js';
 import { anySelects, FROM_EVERY_NODE, type Layer2Advertisement } from './setup.js';
@@ -48,7 +48,7 @@ export interface Segment {
   readonly source: string;
 }
 
-export interface Verdict {
+export interface AddressVerdict {
   readonly reason: CandidacyReason;
   /** The first candidates, best first. */
   readonly order: readonly string[];
@@ -59,16 +59,16 @@ export interface Verdict {
 
 export interface Electorate {
   readonly nodeName: string;
-  readonly nodes: ReadonlyMap<string, Node>;
+  readonly nodes: ReadonlyMap<string, NodeObject>;
   readonly dead: ReadonlySet<string>;
-  readonly host: Host;
+  readonly host: HostNetwork;
   readonly ignoresExcludeLabel: boolean;
   /** In hexadecimal. */
   sha256(text: string): string;
 }
 
 export function whyUnable(
-  node: Node | undefined,
+  node: NodeObject | undefined,
   ignoresExcludeLabel: boolean,
 ): 'network-unavailable' | 'excluded-by-label' | undefined {
   if (node?.isNetworkUnavailable) return 'network-unavailable';
@@ -83,7 +83,7 @@ export function commonHosts(served: readonly Announcement[]): string[] | undefin
 
 const distinct = (all: readonly Layer2Advertisement[]) => [...new Map(all.map((each) => [each.name, each])).values()];
 
-export function addressesOf({ addresses }: Node): string[] {
+export function addressesOf({ addresses }: NodeObject): string[] {
   return addresses.flatMap((text) => canonicalAddress(text) ?? []);
 }
 
@@ -110,7 +110,7 @@ export class Candidates {
   }
 
   /** For the Services that share one address. */
-  judge(address: string, announcements: readonly Announcement[]): Verdict {
+  judge(address: string, announcements: readonly Announcement[]): AddressVerdict {
     const { nodeName, nodes, dead } = this.#electorate;
     const isInPool = announcements.every(({ pool }) => pool !== undefined);
     const advertisements = isInPool ? distinct(announcements.flatMap(({ layer2 }) => layer2)) : [FROM_EVERY_NODE];
@@ -150,7 +150,7 @@ export class Candidates {
     return all.filter((address) => address !== source && cidrContains(subnet, address)).slice(0, 4);
   }
 
-  #whyUnable(node: Node | undefined): CandidacyReason | undefined {
+  #whyUnable(node: NodeObject | undefined): CandidacyReason | undefined {
     return whyUnable(node, this.#electorate.ignoresExcludeLabel);
   }
 
@@ -191,7 +191,7 @@ export class Candidates {
     const { nodes, nodeName } = this.#electorate;
     // Where the subnet is the one that Nodes list, it shows which of them could answer at all.
     const isListed = segment !== undefined && this.#nodeAddresses.has(segment.source);
-    const isOnSegment = (node: Node): boolean => {
+    const isOnSegment = (node: NodeObject): boolean => {
       const own = addressesOf(node).filter((address) => segment && familyOf(address) === familyOf(segment.source));
       return !isListed || own.length === 0 || own.some((address) => cidrContains(segment.subnet, address));
     };

@@ -1,8 +1,8 @@
 // A router sends a node all packets for a prefix that it advertises. Those that no Service takes must not go back.
 import { type Family, familyOf } from '../../base/address.js';
 import { type Cidr, cidrContains, cidrsOfFamily, containedIn, disjointCidrs, parseCidrs } from '../../base/cidr.js';
-import type { Node } from '../objects.js';
-import type { Host, HostRoute } from '../options.js';
+import type { NodeObject } from '../objects.js';
+import type { HostNetwork, HostRoute } from '../options.js';
 import { addressesOf } from './announcing.js';
 import { cidrsAround } from './pools.js';
 import { anySelects, type BalancerSetup } from './setup.js';
@@ -19,7 +19,12 @@ export interface Loops {
 }
 
 /** It goes by whole pools, and so holds before an address is advertised and after it is withdrawn. */
-export function findLoops(family: Family, setup: BalancerSetup, node: Node | undefined, host: Host): Loops | undefined {
+export function findLoops(
+  family: Family,
+  setup: BalancerSetup,
+  node: NodeObject | undefined,
+  host: HostNetwork,
+): Loops | undefined {
   const peers = setup.peers.filter(({ nodeSelectors }) => anySelects(nodeSelectors, node?.labels));
   const ranges = disjointCidrs(
     setup.bgp

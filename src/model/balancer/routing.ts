@@ -1,7 +1,7 @@
 // From which nodes an address is advertised by BGP, to which peers, and as what.
 import { familyOf } from '../../base/address.js';
 import { formatCidr, parseCidr, singleAddressCidr } from '../../base/cidr.js';
-import type { Node } from '../objects.js';
+import type { NodeObject } from '../objects.js';
 import type { Announcement } from '../plan.js';
 import { CANDIDACY_REASONS, commonHosts, whyUnable } from './announcing.js';
 import { anySelects, type BgpAdvertisement, type BgpPeer } from './setup.js';
@@ -24,7 +24,7 @@ export interface BgpRoute {
 export interface Advertiser {
   readonly name: string;
   /** Manifests need not hold one. */
-  readonly node?: Node;
+  readonly node?: NodeObject;
   readonly peers: readonly BgpPeer[];
   readonly ignoresExcludeLabel: boolean;
 }

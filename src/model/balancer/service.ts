@@ -2,13 +2,13 @@
 import { canonicalAddress, type Family, familyOf } from '../../base/address.js';
 import { cidrContains } from '../../base/cidr.js';
 import { type Candidate, isReady, isUsable } from '../endpoints.js';
-import type { Service } from '../objects.js';
+import type { ServiceObject } from '../objects.js';
 import type { PlanOptions } from '../options.js';
 import type { Announcement, NodeRules, ServicePlan, ServicePort } from '../plan.js';
 import { namedAddresses } from './allocation.js';
 import { type Advertisement, anySelects, type BalancerSetup, poolOf } from './setup.js';
 
-export function isBalanced({ request }: Service, { balancer }: PlanOptions): boolean {
+export function isBalanced({ request }: ServiceObject, { balancer }: PlanOptions): boolean {
   return balancer !== undefined && request !== undefined && request.className === balancer.className;
 }
 
@@ -17,7 +17,7 @@ export function withSetup(options: PlanOptions, setup: BalancerSetup | undefined
 }
 
 /** Manifests have no allocator, so a Service gets the addresses of the pool that it names. */
-export function selfServedAddresses(service: Service, options: PlanOptions): string[] {
+export function selfServedAddresses(service: ServiceObject, options: PlanOptions): string[] {
   const { balancer } = options;
   if (!balancer?.hasNoAllocator || !service.request || !isBalanced(service, options)) return [];
   const asked = namedAddresses(service.request);
@@ -27,7 +27,7 @@ export function selfServedAddresses(service: Service, options: PlanOptions): str
 
 /** `candidates` are those of all ports. */
 export function planAnnouncements(
-  service: Service,
+  service: ServiceObject,
   ports: readonly ServicePort[],
   candidates: readonly Candidate[],
   { balancer }: PlanOptions,
@@ -63,7 +63,7 @@ export function planAnnouncements(
  * A router moves flows between nodes when one comes or goes. If every node picks by the client's address, a UDP flow
  * then stays with its pod. TCP gains nothing, since the pod sees the new node's address, and nor does the Local policy.
  */
-export function gainsByHashing(service: Service, { announcements = [], ports }: ServicePlan): boolean {
+export function gainsByHashing(service: ServiceObject, { announcements = [], ports }: ServicePlan): boolean {
   return (
     service.scheduler === undefined &&
     service.externalTrafficPolicy === 'Cluster' &&

@@ -3,7 +3,7 @@
 import { describeError } from '../../base/errors.js';
 import { Backoff } from '../../base/task.js';
 import type { ServicePlan } from '../../model/plan.js';
-import { nextBatch, type Wanted } from './batches.js';
+import { nextBatch, type WantedPlans } from './batches.js';
 import type { Refusals } from './writer.js';
 
 const FIRST_RETRY_MS = 250;
@@ -14,9 +14,9 @@ const MOST_TRIGGERS = 10_000;
 type Plans = ReadonlyMap<string, ServicePlan>;
 
 export interface Batch {
-  readonly wanted: Wanted;
+  readonly wanted: WantedPlans;
   /** The plans of which `wanted` has only a piece. */
-  readonly unfinished: Wanted;
+  readonly unfinished: WantedPlans;
   readonly isAll: boolean;
   /** When the changes happened at their origin, in milliseconds since 1970. */
   readonly triggeredAt: readonly number[];
@@ -40,7 +40,7 @@ export class Backlog {
     this.#onRetry = onRetry;
   }
 
-  get waiting(): Wanted {
+  get waiting(): WantedPlans {
     return this.#waiting;
   }
 
@@ -49,7 +49,7 @@ export class Backlog {
   }
 
   /** With `isFirst` nothing has been written, so a deletion needs no write. */
-  add(changed: Wanted, triggeredAt: readonly number[], isFirst: boolean): void {
+  add(changed: WantedPlans, triggeredAt: readonly number[], isFirst: boolean): void {
     for (const [key, service] of changed) {
       // The refused plan must not overtake this one.
       clearTimeout(this.#setAside.get(key)?.timer);

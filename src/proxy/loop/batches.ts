@@ -3,7 +3,7 @@ import type { Frontend, ServicePlan, ServicePort } from '../../model/plan.js';
 import { isRange } from '../../model/port-ranges.js';
 
 /** By Service key. Undefined stands for a deletion. */
-export type Wanted = ReadonlyMap<string, ServicePlan | undefined>;
+export type WantedPlans = ReadonlyMap<string, ServicePlan | undefined>;
 
 /** Frontends and endpoints. Writing so many takes tens of milliseconds, which any other change may have to wait. */
 const BATCH_SIZE = 1000;
@@ -47,7 +47,7 @@ export function withoutReleasedClaims(before?: ServicePlan, after?: ServicePlan)
 }
 
 /** Whether any of the holders has what one of the wanted plans claims. */
-export function takesFrom(wanted: Wanted, holders: readonly ServicePlan[]): boolean {
+export function takesFrom(wanted: WantedPlans, holders: readonly ServicePlan[]): boolean {
   if (holders.length === 0) return false;
   const claims = new Set<string | number | undefined>();
   for (const plan of wanted.values()) {
@@ -69,7 +69,11 @@ export function takesFrom(wanted: Wanted, holders: readonly ServicePlan[]): bool
  * All that waits, unless that is much. Then the loop takes turns between the newest small changes, which so wait for no
  * backlog, and the oldest change, of which a large one is written a few ports at a time.
  */
-export function nextBatch(waiting: Wanted, applied: ReadonlyMap<string, ServicePlan>, prefersNewest: boolean): Wanted {
+export function nextBatch(
+  waiting: WantedPlans,
+  applied: ReadonlyMap<string, ServicePlan>,
+  prefersNewest: boolean,
+): WantedPlans {
   const sized = Array.from(waiting, ([key, after]) => ({ key, after, size: sizeOfChange(applied.get(key), after) }));
   if (sized.reduce((sum, { size }) => sum + size, 0) <= BATCH_SIZE) return waiting;
   const small = prefersNewest ? sized.filter(({ size }) => size <= BATCH_SIZE / 4).reverse() : [];

@@ -6,7 +6,7 @@ import { Backoff } from '../../base/task.js';
 import type { Dataplane, PortTraffic } from '../../dataplane/dataplane.js';
 import type { FamilyPlan, KnownClient, NodeRules, ServicePlan } from '../../model/plan.js';
 import { Backlog, type BacklogListener } from './backlog.js';
-import { ChurnBrake, type Wanted } from './batches.js';
+import { ChurnBrake, type WantedPlans } from './batches.js';
 import { overlay, type WriteKind, type WriteListener, Writer } from './writer.js';
 
 const QUICK_CHECK_MS = 1500;
@@ -116,7 +116,7 @@ export class FamilyLoop {
   }
 
   /** The first call must name every Service: the kernel is then made to hold these and no others. */
-  update(node: NodeRules, changed: Wanted, triggeredAt: readonly number[] = []): void {
+  update(node: NodeRules, changed: WantedPlans, triggeredAt: readonly number[] = []): void {
     if (this.#stopped || (node === this.#node && changed.size === 0 && triggeredAt.length === 0)) return;
     if (node !== this.#node) this.#needsSync = true;
     this.#node = node;

@@ -4,7 +4,7 @@ import { FairleadError } from '../../base/errors.js';
 import { type Dataplane, RefusedError, type WriteReport } from '../../dataplane/dataplane.js';
 import type { FamilyPlan, NodeRules, ServiceChange, ServicePlan } from '../../model/plan.js';
 import { INTERNAL } from '../../model/policies.js';
-import { takesFrom, type Wanted, withoutReleasedClaims } from './batches.js';
+import { takesFrom, type WantedPlans, withoutReleasedClaims } from './batches.js';
 
 /** The IPv4 dummy address of RFC 7600 and one from the discard prefix of RFC 6666: no traffic is meant for them. */
 const CANARY_ADDRESSES: Readonly<Record<Family, string>> = { IPv4: '192.0.0.8', IPv6: '100::8' };
@@ -58,18 +58,18 @@ export class Writer {
   }
 
   /** Only `sync` can change or replace rules that were kept. */
-  needsSync(wanted: Wanted): boolean {
+  needsSync(wanted: WantedPlans): boolean {
     return [...this.#kept.keys()].some((key) => wanted.has(key)) || takesFrom(wanted, [...this.#kept.values()]);
   }
 
   /** Writes only the changes. After a rejection the kernel's state is unknown, and `sync` must come next. */
-  async apply(wanted: Wanted): Promise<Refusals> {
+  async apply(wanted: WantedPlans): Promise<Refusals> {
     const refusal = await this.#tryApply(this.#changesTo(wanted));
     return refusal ? this.#isolate(wanted) : new Map();
   }
 
   /** Writes everything: what was applied before, with the changes. */
-  async sync(node: NodeRules, wanted: Wanted): Promise<Refusals> {
+  async sync(node: NodeRules, wanted: WantedPlans): Promise<Refusals> {
     const goal = overlay(this.#applied, wanted);
     const kept = new Map([...this.#kept].filter(([key]) => !wanted.has(key)));
     const outcome = await this.#attempt('full', () => this.#dataplane.sync({ node, services: goal }, kept));
@@ -81,7 +81,10 @@ export class Writer {
     const isKnown = ([key]: [string, unknown]): boolean => this.#node !== undefined && !this.#kept.has(key);
     const fallback = overlay(goal, this.#releases(new Map([...wanted].filter(isKnown))));
     const refusals = await this.#syncAround(node, fallback, kept, goal);
-    const rest: Wanted = new Map([...[...wanted].filter(([key]) => !refusals.has(key)), [this.#canary.key, undefined]]);
+    const rest: WantedPlans = new Map([
+      ...[...wanted].filter(([key]) => !refusals.has(key)),
+      [this.#canary.key, undefined],
+    ]);
     return new Map([...refusals, ...(await this.#isolate(rest))]);
   }
 
@@ -124,7 +127,7 @@ export class Writer {
   }
 
   /** Addresses are given up first. What remains only claims free ones, so it can be written in any order. */
-  async #isolate(wanted: Wanted): Promise<Refusals> {
+  async #isolate(wanted: WantedPlans): Promise<Refusals> {
     const refusals: Refusals = new Map();
     const refusedRelease = await this.#tryApply(this.#changesTo(this.#releases(wanted)));
     if (refusedRelease) throw refusedRelease;
@@ -153,11 +156,11 @@ export class Writer {
     await this.#dataplane.apply([{ before: this.#canary }]);
   }
 
-  #releases(wanted: Wanted): Wanted {
+  #releases(wanted: WantedPlans): WantedPlans {
     return new Map([...wanted].map(([key, after]) => [key, withoutReleasedClaims(this.#applied.get(key), after)]));
   }
 
-  #changesTo(wanted: Wanted): ServiceChange[] {
+  #changesTo(wanted: WantedPlans): ServiceChange[] {
     const changes: ServiceChange[] = [];
     for (const [key, after] of wanted) {
       const before = this.#applied.get(key);
@@ -199,7 +202,7 @@ export class Writer {
   }
 }
 
-export function overlay(base: ReadonlyMap<string, ServicePlan>, wanted: Wanted): Map<string, ServicePlan> {
+export function overlay(base: ReadonlyMap<string, ServicePlan>, wanted: WantedPlans): Map<string, ServicePlan> {
   const services = new Map(base);
   for (const [key, service] of wanted) {
     if (service) services.set(key, service);

@@ -10,8 +10,8 @@ const Histogram: typeof Prometheus.Histogram = require('prom-client/lib/histogra
 
 export const EXPOSITION_TYPE = 'text/plain; version=0.0.4; charset=utf-8';
 
-export type Labels = Record<string, string | number>;
-type Sample = readonly [labels: Labels, value: number];
+export type MetricLabels = Record<string, string | number>;
+type Sample = readonly [labels: MetricLabels, value: number];
 
 /** A set of metrics that are served together. */
 export class Metrics {

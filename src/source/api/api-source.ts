@@ -1,6 +1,6 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import { describeError } from '../../base/errors.js';
-import type { ClusterEvent, Service } from '../../model/objects.js';
+import type { ClusterEvent, ServiceObject } from '../../model/objects.js';
 import { describeUrl } from '../credentials/access.js';
 import { findProxyAccess } from '../credentials/kubeconfig.js';
 import { hasStatus } from '../decode/codec.js';
@@ -25,7 +25,7 @@ const RELEASE_KEPT_MS = 600_000;
 /** Every node would hear of every other's status. So a large cluster's Nodes are listed instead, five to a second. */
 const OTHER_NODES = { mostWatched: 500, restMsAnObject: 200 };
 
-function mayAimRangesAtNode(service: Service): boolean {
+function mayAimRangesAtNode(service: ServiceObject): boolean {
   return service.portRanges !== undefined && service.externalIPs.length + service.ingress.length > 0;
 }
 

@@ -7,7 +7,7 @@ import type { ApiLocation } from '../source.js';
 import { ApiClient } from './client.js';
 import { timingFromEnvironment } from './timing.js';
 
-export interface PodName {
+export interface PodReference {
   readonly namespace: string;
   readonly name: string;
 }
@@ -17,8 +17,8 @@ interface ContainerState {
   readonly waiting?: { readonly reason?: string; readonly message?: string };
 }
 
-export interface Pod {
-  readonly metadata: PodName & { readonly deletionTimestamp?: string; readonly creationTimestamp: string };
+export interface PodObject {
+  readonly metadata: PodReference & { readonly deletionTimestamp?: string; readonly creationTimestamp: string };
   readonly spec: {
     readonly nodeName?: string;
     readonly containers: readonly { readonly name: string; readonly image: string }[];
@@ -34,7 +34,7 @@ export interface Pod {
 const CHANNELS = { stdout: 1, stderr: 2, status: 3 } as const;
 const SILENCE_MS = 30_000;
 
-const pathOf = ({ namespace, name }: PodName): string =>
+const pathOf = ({ namespace, name }: PodReference): string =>
   `/api/v1/namespaces/${encodeURIComponent(namespace)}/pods/${encodeURIComponent(name)}`;
 
 export class PodsApi {
@@ -51,19 +51,19 @@ export class PodsApi {
   }
 
   /** Of all namespaces, unless one is named. */
-  async list(labelSelector: string, namespace: string): Promise<Pod[]> {
+  async list(labelSelector: string, namespace: string): Promise<PodObject[]> {
     const within = `/namespaces/${encodeURIComponent(namespace)}`;
     return (await this.#client.get(`/api/v1${within}/pods?${new URLSearchParams({ labelSelector })}`))
       .at('items')
       .items()
-      .map(({ value }) => value as Pod);
+      .map(({ value }) => value as PodObject);
   }
 
-  async get(pod: PodName): Promise<Pod> {
-    return (await this.#client.get(pathOf(pod))).value as Pod;
+  async get(pod: PodReference): Promise<PodObject> {
+    return (await this.#client.get(pathOf(pod))).value as PodObject;
   }
 
-  create(pod: { readonly metadata: PodName; readonly spec: object }): Promise<void> {
+  create(pod: { readonly metadata: PodReference; readonly spec: object }): Promise<void> {
     const body = JSON.stringify({ apiVersion: 'v1', kind: 'Pod', ...pod });
     return this.#client.request({
       path: pathOf({ ...pod.metadata, name: '' }).slice(0, -1),
@@ -73,13 +73,13 @@ export class PodsApi {
   }
 
   /** One that is gone already is no error. The kubelet ends its containers afterwards. */
-  async delete(pod: PodName): Promise<void> {
+  async delete(pod: PodReference): Promise<void> {
     const request = { method: 'DELETE', path: `${pathOf(pod)}?gracePeriodSeconds=0`, silenceMs: SILENCE_MS } as const;
     await this.#client.request(request).catch((error) => hasStatus(error, 404) || Promise.reject(error));
   }
 
   /** Resolves to what the command printed, whatever its exit status. Rejects if it printed nothing. */
-  async exec(pod: PodName, container: string, command: readonly string[]): Promise<string> {
+  async exec(pod: PodReference, container: string, command: readonly string[]): Promise<string> {
     const query = new URLSearchParams([
       ['container', container],
       ['stdout', 'true'],

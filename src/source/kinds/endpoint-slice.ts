@@ -25,10 +25,10 @@ import {
   invalid,
 } from './checks.js';
 import {
+  findChoice,
   HEADLESS_LABEL,
   type KindDescriptor,
   metadata,
-  oneOf,
   PORT_FIELDS,
   PROXY_NAME_LABEL,
   portLists,
@@ -96,7 +96,7 @@ function toSlice({ metadata, endpoints, ports, addressType }: ValueOf<typeof fie
     namespace: metadata.namespace || 'default',
     name: metadata.name,
     serviceName: metadata.labels[0]?.[1] ?? '',
-    addressType: oneOf(ADDRESS_TYPES, addressType) ?? 'FQDN',
+    addressType: findChoice(ADDRESS_TYPES, addressType) ?? 'FQDN',
     ports: sharedPorts(ports),
     endpoints: compact(endpoints.every(hasAddress) ? endpoints : endpoints.filter(hasAddress)),
     triggeredAt: (triggerTime && Date.parse(triggerTime)) || undefined,

@@ -1,6 +1,7 @@
 // What a descriptor says about an API kind, and the parts that all kinds share.
+
+import type { Protocol } from '../../base/address.js';
 import { isSameData } from '../../base/equal.js';
-import type { Protocol } from '../../model/objects.js';
 import type { Field } from '../decode/field.js';
 import {
   checked,
@@ -82,10 +83,10 @@ export const PORT_FIELDS = {
 
 /** Undefined for one that we do not know, whose port is then left out. */
 export function protocolOf(name: string): Protocol | undefined {
-  return name === '' ? 'TCP' : oneOf(PROTOCOLS, name);
+  return name === '' ? 'TCP' : findChoice(PROTOCOLS, name);
 }
 
-export function oneOf<T extends string>(choices: readonly T[], name: string): T | undefined {
+export function findChoice<T extends string>(choices: readonly T[], name: string): T | undefined {
   return choices[choices.indexOf(name as T)];
 }
 

@@ -1,4 +1,4 @@
-import type { Node } from '../../model/objects.js';
+import type { NodeObject } from '../../model/objects.js';
 import { checked, converted, message, only, repeated, utf8, type ValueOf } from '../decode/schema.js';
 import { checkAddress, checkCidr, checkDnsName, checkOneCidrPerFamily, choice } from './checks.js';
 import { type KindDescriptor, metadata } from './kind.js';
@@ -30,7 +30,7 @@ const fields = message({
   ],
 });
 
-function toNode({ metadata, spec, status }: ValueOf<typeof fields>): Node {
+function toNode({ metadata, spec, status }: ValueOf<typeof fields>): NodeObject {
   const addressesOf = (wanted: string) =>
     status.addresses.filter(({ type }) => type === wanted).map(({ address }) => address);
   const has = (condition: string) =>
@@ -57,4 +57,4 @@ export const nodeKind = {
   scope: 'node',
   type: converted(fields, toNode),
   validate: (root) => checkDnsName(root.at('metadata').at('name')),
-} as const satisfies KindDescriptor<Node>;
+} as const satisfies KindDescriptor<NodeObject>;

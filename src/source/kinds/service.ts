@@ -4,7 +4,7 @@ import {
   type DeclaredPort,
   type Ingress,
   SERVICE_ANNOTATIONS,
-  type Service,
+  type ServiceObject,
 } from '../../model/objects.js';
 import type { Field } from '../decode/field.js';
 import {
@@ -32,10 +32,10 @@ import {
   invalid,
 } from './checks.js';
 import {
+  findChoice,
   HEADLESS_LABEL,
   type KindDescriptor,
   metadata,
-  oneOf,
   PORT_FIELDS,
   PROXY_NAME_LABEL,
   portLists,
@@ -98,13 +98,13 @@ export function balancerRequestOf(
   return { className: spec.loadBalancerClass || undefined, address: spec.loadBalancerIP || undefined, addresses };
 }
 
-function toService({ metadata, spec, status }: ValueOf<typeof fields>): Service {
-  let service: Service = {
+function toService({ metadata, spec, status }: ValueOf<typeof fields>): ServiceObject {
+  let service: ServiceObject = {
     namespace: metadata.namespace || 'default',
     name: metadata.name,
     uid: metadata.uid,
     createdAt: metadata.creationTimestamp,
-    type: oneOf(SERVICE_TYPES, spec.type) ?? 'ClusterIP',
+    type: findChoice(SERVICE_TYPES, spec.type) ?? 'ClusterIP',
     clusterIPs: spec.clusterIPs.length === 0 && spec.clusterIP !== '' ? [spec.clusterIP] : compact(spec.clusterIPs),
     ports: sharedPorts(spec.ports),
     externalIPs: compact(spec.externalIPs),
@@ -218,4 +218,4 @@ export const serviceKind = {
   fieldSelector: 'spec.clusterIP!=None',
   type: converted(fields, toService),
   validate,
-} as const satisfies KindDescriptor<Service>;
+} as const satisfies KindDescriptor<ServiceObject>;

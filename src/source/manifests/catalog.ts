@@ -8,7 +8,7 @@ import { listEachKind } from '../kinds/index.js';
 import { LIMITS, readLimited } from '../limits.js';
 import type { ClusterSnapshot, SnapshotOptions } from '../source.js';
 import { describeFault, listFiles } from './files.js';
-import { lineOfManifest, type Manifest, type ParsedPiece, parseManifests, type Wanted } from './parse.js';
+import { lineOfManifest, type Manifest, type ManifestOptions, type ParsedPiece, parseManifests } from './parse.js';
 
 export interface Merged {
   /** By `id`. One that is defined twice, and differently, is left out. */
@@ -50,9 +50,9 @@ export class Catalog {
   /** Emptying a file is the first step of writing it, however long the second takes. So what it held stays. */
   readonly #emptied = new Map<string, readonly ParsedPiece[]>();
 
-  readonly #wanted: Wanted;
+  readonly #wanted: ManifestOptions;
 
-  constructor(log: Logger, wanted: Wanted) {
+  constructor(log: Logger, wanted: ManifestOptions) {
     this.#wanted = wanted;
     this.#log = log;
   }

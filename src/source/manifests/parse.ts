@@ -26,7 +26,7 @@ export interface ParsedPiece extends Piece {
   readonly manifests: readonly Manifest[];
 }
 
-export type Wanted = Pick<SourceOptions, 'withLabels' | 'more'>;
+export type ManifestOptions = Pick<SourceOptions, 'withLabels' | 'more'>;
 
 interface ManifestWarning {
   readonly line: number;
@@ -42,7 +42,7 @@ const OTHER_CORE_KINDS = `Binding ComponentStatus ConfigMap Event LimitRange Lis
 export async function parseManifests(
   text: string,
   previous: readonly ParsedPiece[] = [],
-  wanted: Wanted = {},
+  wanted: ManifestOptions = {},
 ): Promise<{ pieces: ParsedPiece[]; warnings: ManifestWarning[] }> {
   const known = new Map(previous.map((piece) => [piece.text, piece]));
   const pieces: ParsedPiece[] = [];
@@ -63,7 +63,7 @@ export async function lineOfManifest(piece: Piece, manifest: Manifest): Promise<
   return piece.line - 1 + (await document.lineOf([...manifest.path, 'metadata', 'name']));
 }
 
-async function parsePiece(piece: Piece, warnings: ManifestWarning[], wanted: Wanted): Promise<Manifest[]> {
+async function parsePiece(piece: Piece, warnings: ManifestWarning[], wanted: ManifestOptions): Promise<Manifest[]> {
   const reader = new ObjectReader(MAX_WARNINGS - warnings.length, wanted);
   const linesBefore = piece.line - 1;
   // V8 would keep the whole file alive for as long as any name that was sliced from it.
@@ -96,11 +96,11 @@ class ObjectReader {
   readonly manifests: Manifest[] = [];
   readonly warnings: { path: FieldPath; problem: string }[] = [];
   readonly #maxWarnings: number;
-  readonly #wanted: Wanted;
+  readonly #wanted: ManifestOptions;
   #subject = '';
   #depth = 0;
 
-  constructor(maxWarnings: number, wanted: Wanted) {
+  constructor(maxWarnings: number, wanted: ManifestOptions) {
     this.#wanted = wanted;
     this.#maxWarnings = maxWarnings;
   }

@@ -9,7 +9,7 @@ import { PACKAGE_ROOT } from '#built/base/version.js';
 import { metricsOf } from '#built/cli/commands/allocate.js';
 import { addMetalLbMetrics } from '#built/proxy/metallb.js';
 import { Telemetry } from '#built/proxy/metrics/telemetry.js';
-import { Peers } from '#built/proxy/peers.js';
+import { PeerWatch } from '#built/proxy/peers.js';
 import { run } from '../../support/namespace.js';
 
 const read = (path) => readFileSync(join(PACKAGE_ROOT, path), 'utf8');
@@ -40,7 +40,7 @@ async function servedNames() {
     loops: () => [loop],
   });
   telemetry.observeClient();
-  new Peers({ metrics: telemetry.metrics }).stop();
+  new PeerWatch({ metrics: telemetry.metrics }).stop();
   addMetalLbMetrics(telemetry.metrics, () => ({}));
   return `${await telemetry.render()}\n${await metricsOf({}).render()}`.match(/(?<=^# TYPE )\w+/gm);
 }
