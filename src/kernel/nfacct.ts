@@ -18,17 +18,16 @@ export const COUNTER = {
   localhostAccepted: 'localhost_nps_accepted_pkts',
 } as const;
 
-function exchange(command: keyof typeof COMMAND, name: string) {
+function attempt(command: keyof typeof COMMAND, name: string, harmless: readonly string[]) {
   const request = new MessageWriter(128)
     .message(SUBSYSTEM | COMMAND[command], command === 'create' ? NLM_F_CREATE : 0, HEADER)
     .string(NFACCT_NAME, name);
-  return netfilterSocket().exchange(`${command} the nfacct counter ${name}`, request);
+  return netfilterSocket().attempt(`${command} the nfacct counter ${name}`, request, harmless);
 }
 
 /** One that exists keeps its count. */
 export async function createCounter(name: string): Promise<void> {
-  const [failure] = (await exchange('create', name)).failures;
-  if (failure && failure.code !== 'EBUSY') throw failure;
+  await attempt('create', name, ['EBUSY']);
 }
 
 /** A counter that does not exist reads as 0. */
@@ -40,13 +39,11 @@ export async function readPacketCounters(): Promise<Record<keyof typeof COUNTER,
 }
 
 async function readCounter(name: string): Promise<number | undefined> {
-  const { replies, failures } = await exchange('read', name);
-  if (failures[0] && !ABSENT.includes(failures[0].code)) throw failures[0];
+  const { replies } = await attempt('read', name, ABSENT);
   return replies[0] && new Attributes(replies[0].payload, HEADER.length).be64(NFACCT_PKTS);
 }
 
 /** It stays while a rule refers to it. */
 export async function deleteCounter(name: string): Promise<void> {
-  const [failure] = (await exchange('delete', name)).failures;
-  if (failure && failure.code !== 'EBUSY' && !ABSENT.includes(failure.code)) throw failure;
+  await attempt('delete', name, ['EBUSY', ...ABSENT]);
 }

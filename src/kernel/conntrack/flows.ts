@@ -122,9 +122,7 @@ export async function deleteFlows(socket: NetlinkSocket, family: Family, flows: 
       writer.bytes(CTA_TUPLE_ORIG | NLA_F_NESTED, originalTuple).be32(CTA_ID, id);
       if (zone !== undefined) writer.be16(CTA_ZONE, zone);
     }
-    const { failures } = await socket.exchange(`delete ${family} flows`, writer);
-    const failure = failures.find(({ code }) => code !== 'ENOENT');
-    if (failure) throw failure;
+    const { failures } = await socket.attempt(`delete ${family} flows`, writer, ['ENOENT']);
     deleted -= failures.length;
   }
   return deleted;

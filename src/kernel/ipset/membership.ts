@@ -1,9 +1,9 @@
 // Asks the kernel whether a set holds something, so that networks, ranges and exceptions count as they do for a packet.
 import type { Family } from '../../base/address.js';
-import { ADDRESS_FAMILY, NLM_F_ACK, NLM_F_DUMP } from '../netlink/framing.js';
+import { ADDRESS_FAMILY, NLM_F_ACK } from '../netlink/framing.js';
 import { required } from '../netlink/reader.js';
 import type { NetlinkSocket } from '../netlink/socket.js';
-import { COMMAND, DATA, NLA_F_NET_BYTEORDER, putAddress, request, TOP, topLevel } from './sets.js';
+import { COMMAND, DATA, listMembers, NLA_F_NET_BYTEORDER, putAddress, request, TOP, topLevel } from './sets.js';
 
 /** Not a member, and outside a bitmap's range. */
 const ABSENT_ERRNOS = [4103, 4352];
@@ -32,15 +32,7 @@ export async function readIpsetHeader(socket: NetlinkSocket, name: string): Prom
 
 /** For `list:set`. */
 export async function listSubsets(socket: NetlinkSocket, name: string): Promise<string[]> {
-  const parts = await socket.dump(
-    `list ipset ${name}`,
-    request(COMMAND.list, NLM_F_DUMP).string(TOP.name, name),
-    (message) =>
-      topLevel(message)
-        .list(TOP.members)
-        .flatMap((member) => member.string(DATA.name) ?? []),
-  );
-  return parts.flat();
+  return (await listMembers(socket, name)).flatMap((member) => member.string(DATA.name) ?? []);
 }
 
 export async function ipsetHolds(
@@ -56,7 +48,6 @@ export async function ipsetHolds(
     if (protocol !== undefined) writer.u8(DATA.protocol, protocol);
     if (link !== undefined) writer.string(DATA.link, link);
   });
-  const [failure] = (await socket.exchange(`look into ipset ${name}`, writer)).failures;
-  if (failure && !ABSENT_ERRNOS.includes(failure.errno)) throw failure;
-  return failure === undefined;
+  const { failures } = await socket.attempt(`look into ipset ${name}`, writer, ABSENT_ERRNOS);
+  return failures.length === 0;
 }

@@ -57,13 +57,13 @@ export async function listIpsets(socket: NetlinkSocket): Promise<string[]> {
   }
 }
 
+export async function listMembers(socket: NetlinkSocket, name: string): Promise<Attributes[]> {
+  const writer = request(COMMAND.list, NLM_F_DUMP).string(TOP.name, name);
+  return (await socket.dump(`list ipset ${name}`, writer, (message) => topLevel(message).list(TOP.members))).flat();
+}
+
 export async function listIpsetMembers(socket: NetlinkSocket, name: string): Promise<IpsetMember[]> {
-  const parts = await socket.dump(
-    `list ipset ${name}`,
-    request(COMMAND.list, NLM_F_DUMP).string(TOP.name, name),
-    (message) => topLevel(message).list(TOP.members).map(readMember),
-  );
-  return parts.flat();
+  return (await listMembers(socket, name)).map(readMember);
 }
 
 /** A set of the same name and shape is kept as it is. */
@@ -94,23 +94,22 @@ export async function addToIpset(socket: NetlinkSocket, name: string, address: s
     putAddress(writer, DATA.address, address);
     writer.be32(DATA.timeout | NLA_F_NET_BYTEORDER, Math.max(1, Math.ceil(seconds)));
   });
-  const [failure] = (await socket.exchange(`add to ipset ${name}`, writer)).failures;
-  if (failure && failure.errno !== IPSET_ERR_HASH_FULL) throw failure;
+  await socket.attempt(`add to ipset ${name}`, writer, [IPSET_ERR_HASH_FULL]);
 }
 
 /** An absent set is fine. */
 export async function flushIpset(socket: NetlinkSocket, name: string): Promise<void> {
-  const { failures } = await socket.exchange(`flush ipset ${name}`, request(COMMAND.flush, 0).string(TOP.name, name));
-  if (failures[0] && failures[0].code !== 'ENOENT') throw failures[0];
+  await socket.attempt(`flush ipset ${name}`, request(COMMAND.flush, 0).string(TOP.name, name), ['ENOENT']);
 }
 
 /** False while a rule refers to the set, which with iptables-nft lasts a moment longer than the rule. */
 export async function destroyIpset(socket: NetlinkSocket, name: string): Promise<boolean> {
   const writer = request(COMMAND.destroy, 0).string(TOP.name, name);
   // The kernel may wait for a grace period.
-  const [failure] = (await socket.exchange(`destroy ipset ${name}`, writer, { inBackground: true })).failures;
-  if (failure && failure.errno !== IPSET_ERR_BUSY && failure.code !== 'ENOENT') throw failure;
-  return failure?.errno !== IPSET_ERR_BUSY;
+  const { failures } = await socket.attempt(`destroy ipset ${name}`, writer, [IPSET_ERR_BUSY, 'ENOENT'], {
+    inBackground: true,
+  });
+  return failures[0]?.errno !== IPSET_ERR_BUSY;
 }
 
 export function request(command: number, flags: number): MessageWriter {

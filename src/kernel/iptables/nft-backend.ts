@@ -145,8 +145,7 @@ export class NftInspector implements Inspector {
     this.#message(type, table, NLM_F_NONREC, batch);
     name?.(batch);
     batch.message(BATCH.end, 0, BATCH.header);
-    const [failure] = (await netfilterSocket().exchange(`delete from table ${table}`, batch)).failures;
-    if (failure && failure.code !== 'EBUSY' && failure.code !== 'ENOENT') throw failure;
+    await netfilterSocket().attempt(`delete from table ${table}`, batch, ['EBUSY', 'ENOENT']);
   }
 
   #getChain(table: TableName, name: string): Promise<Attributes | undefined> {
@@ -154,8 +153,7 @@ export class NftInspector implements Inspector {
   }
 
   async #get(operation: string, request: MessageWriter): Promise<Attributes | undefined> {
-    const { replies, failures } = await netfilterSocket().exchange(operation, request);
-    if (failures[0] && failures[0].code !== 'ENOENT') throw failures[0];
+    const { replies } = await netfilterSocket().attempt(operation, request, ['ENOENT']);
     return replies[0] && attributesOf(replies[0]);
   }
 

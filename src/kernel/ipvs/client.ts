@@ -86,9 +86,7 @@ export class IpvsClient {
     for await (const part of inParts(servers)) {
       const writer = new MessageWriter();
       for (const server of part) writeServer(this.#begin(writer, IPVS_COMMAND.getServer), server);
-      const { replies, failures } = await this.#socket.exchange('read virtual servers', writer);
-      const unexpected = failures.find(({ code }) => code !== 'ESRCH');
-      if (unexpected) throw unexpected;
+      const { replies } = await this.#socket.attempt('read virtual servers', writer, ['ESRCH']);
       for (const server of replies.map(readServer)) if (server) found.set(serverName(server), server);
     }
     return found;

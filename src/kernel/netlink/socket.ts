@@ -61,11 +61,22 @@ export class NetlinkSocket {
     });
   }
 
-  /** Like `exchange`, but throws the first failure. */
+  /** Like `exchange`, but throws the first failure that is not `harmless` by its code or its errno. */
+  async attempt(
+    operation: string,
+    writer: MessageWriter,
+    harmless: readonly (string | number)[],
+    options?: { inBackground: boolean },
+  ): Promise<Replies> {
+    const outcome = await this.exchange(operation, writer, options);
+    const failure = outcome.failures.find(({ code, errno }) => !harmless.includes(code) && !harmless.includes(errno));
+    if (failure) throw failure;
+    return outcome;
+  }
+
+  /** Throws the first failure. */
   async request(operation: string, writer: MessageWriter): Promise<Message[]> {
-    const { replies, failures } = await this.exchange(operation, writer);
-    if (failures[0]) throw failures[0];
-    return replies;
+    return (await this.attempt(operation, writer, [])).replies;
   }
 
   /** Runs one NLM_F_DUMP request, again if a change interrupts it. What `decode` turns into undefined is left out. */

@@ -150,12 +150,9 @@ export class Nftables {
     const select = () =>
       key ? request.nest(ELEM.KEY, () => request.bytes(NFT_DATA.VALUE, key)) : request.be32(ELEM_FLAGS, CATCH_ALL);
     request.nest(ELEM_LIST.ELEMENTS, () => request.nest(LIST_ELEM, select));
-    const {
-      replies: [reply],
-      failures: [failure],
-    } = await this.#socket.exchange('look up an nftables set element', request);
     // Kernels before 5.13 know no catch-all elements.
-    if (failure && !['ENOENT', ...(key ? [] : ['EINVAL', 'EOPNOTSUPP'])].includes(failure.code)) throw failure;
+    const absent = key ? ['ENOENT'] : ['ENOENT', 'EINVAL', 'EOPNOTSUPP'];
+    const [reply] = (await this.#socket.attempt('look up an nftables set element', request, absent)).replies;
     return reply && attributesOf(reply).list(ELEM_LIST.ELEMENTS)[0];
   }
 

@@ -51,9 +51,7 @@ export async function deleteAddresses(socket: NetlinkSocket, addresses: readonly
     header.writeUInt32LE(linkIndex, 4);
     writer.message(RTM_DELADDR, 0, header).address(IFA_LOCAL, address);
   }
-  const { failures } = await socket.exchange('delete addresses', writer, { inBackground: true });
-  const failure = failures.find(({ code }) => code !== 'EADDRNOTAVAIL');
-  if (failure) throw failure;
+  await socket.attempt('delete addresses', writer, ['EADDRNOTAVAIL'], { inBackground: true });
 }
 
 export interface Neighbour {

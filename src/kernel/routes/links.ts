@@ -85,8 +85,6 @@ export async function readLinkElsewhere(
   const header = Buffer.alloc(HEADER_BYTES);
   header.writeUInt32LE(index, 4);
   const writer = new MessageWriter().message(RTM_GETLINK, 0, header).u32(IFLA_TARGET_NETNSID, namespaceId);
-  const { replies, failures } = await socket.exchange("read a link's peer", writer);
-  const unexpected = failures.find(({ code }) => !['ENODEV', 'EINVAL', 'EACCES'].includes(code));
-  if (unexpected) throw unexpected;
+  const { replies } = await socket.attempt("read a link's peer", writer, ['ENODEV', 'EINVAL', 'EACCES']);
   return replies[0] && decodeLink(replies[0]);
 }

@@ -158,9 +158,8 @@ export async function replaceRoute(socket: NetlinkSocket, route: DirectRoute): P
 
 /** Resolves to whether `replaceRoute` had made it. */
 export async function deleteRoute(socket: NetlinkSocket, route: DirectRoute): Promise<boolean> {
-  const { failures } = await socket.exchange(`delete ${describe(route)}`, routeRequest(RTM_DELROUTE, 0, route));
-  const unexpected = failures.find(({ code }) => code !== 'ESRCH' && code !== 'EOPNOTSUPP');
-  if (unexpected) throw unexpected;
+  const request = routeRequest(RTM_DELROUTE, 0, route);
+  const { failures } = await socket.attempt(`delete ${describe(route)}`, request, ['ESRCH', 'EOPNOTSUPP']);
   return failures.length === 0;
 }
 
