@@ -12,7 +12,15 @@ import { type NetlinkSocket, withSocket } from './netlink/socket.js';
 import { MessageWriter } from './netlink/writer.js';
 import { Nftables } from './nftables/client.js';
 import { PRIORITY, type Rule, type SetSpec, type Table } from './nftables/objects.js';
-import { networkOf, type Selector, sourceAddress, transportProtocol } from './nftables/selectors.js';
+import {
+  NETWORK_HEADER,
+  networkOf,
+  payload,
+  type Selector,
+  sourceAddress,
+  TRANSPORT_HEADER,
+  transportProtocol,
+} from './nftables/selectors.js';
 import { drop, equals, jump, notInSet } from './nftables/statements.js';
 import { Transaction } from './nftables/transaction.js';
 import { addLink, deleteLink, listLinks } from './routes/links.js';
@@ -33,23 +41,16 @@ const MAIN_TABLE = 254;
 const ANNOUNCED: SetSpec = { name: 'announced', key: ['address'] };
 const LEASE: SetSpec = { name: 'lease', key: ['address'], dynamic: true };
 
-function header(text: string, type: Selector['type'], base: number, offset: number, len: number): Selector {
-  return {
-    text,
-    type,
-    load: (out, dreg) => out.add('payload', ['dreg', 'base', 'offset', 'len'], { dreg, base, offset, len }),
-  };
-}
-
 /** The first is true of a question once the lease has run out. Both are in words that every nft can load again. */
 function questionsOf(family: Family): { isLate: Rule; asked: Selector } {
   if (family === 'IPv4') {
-    const asked = header('arp daddr ip', 'address', 1, 24, 4);
-    const isRequest = equals(header('arp operation', 'port', 1, 6, 2), 1);
+    const asked = payload('arp daddr ip', 'address', NETWORK_HEADER, 24);
+    const isRequest = equals(payload('arp operation', 'port', NETWORK_HEADER, 6), 1);
     return { asked, isLate: [isRequest, notInSet([networkOf(asked, 0)], LEASE)] };
   }
-  const isSolicitation = [equals(transportProtocol, 58), equals(header('icmpv6 type', 'protocol', 2, 0, 1), 135)];
-  const asked = header('icmpv6 taddr', 'address', 2, 8, 16);
+  const type = payload('icmpv6 type', 'protocol', TRANSPORT_HEADER, 0);
+  const isSolicitation = [equals(transportProtocol, 58), equals(type, 135)];
+  const asked = payload('icmpv6 taddr', 'address', TRANSPORT_HEADER, 8);
   return { asked, isLate: [...isSolicitation, notInSet([networkOf(sourceAddress, 0)], LEASE)] };
 }
 
@@ -170,9 +171,9 @@ export class ProxyNeighbours {
 
   #listEntries(socket: NetlinkSocket): Promise<Entry[]> {
     const request = new MessageWriter().message(RTM_GETNEIGH, NLM_F_DUMP, this.#entryHeader());
-    return socket.dump('list proxy neighbours', request, ({ payload }) => {
-      const address = new Attributes(payload, 12).address(NDA_DST, this.#family);
-      return address === undefined ? undefined : { address, linkIndex: payload.readUInt32LE(4) };
+    return socket.dump('list proxy neighbours', request, (message) => {
+      const address = new Attributes(message.payload, 12).address(NDA_DST, this.#family);
+      return address === undefined ? undefined : { address, linkIndex: message.payload.readUInt32LE(4) };
     });
   }
 

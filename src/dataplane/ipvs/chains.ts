@@ -18,11 +18,14 @@ import {
   destinationAddressType,
   destinationPort,
   originalDestinationAddress,
+  originalSourceAddress,
   outputLink,
   RTN_LOCAL,
   replySourceAddress,
+  replySourcePort,
   type Selector,
   sourceAddress,
+  TCP_FLAGS,
   transportProtocol,
 } from '../../kernel/nftables/selectors.js';
 import {
@@ -43,7 +46,6 @@ import {
   rejectWithReset,
   remember,
   returnToCaller,
-  TCP_FLAG,
 } from '../../kernel/nftables/statements.js';
 import { PROTOCOL_NUMBERS } from '../../model/objects.js';
 import { CLUSTER_IPS, natChains, SERVICES_CHAIN } from '../nft-rules/frame.js';
@@ -70,17 +72,6 @@ const SAME_PORT: SetSpec = { name: 'same-port', key: ['port', 'port'], dynamic: 
 const SAME_SECONDS = 10;
 
 export const STEERING_SETS = [SAME_ADDRESS, SAME_PORT];
-
-const originalSourceAddress: Selector = {
-  text: 'ct original saddr',
-  type: 'address',
-  load: (out, dreg) => out.conntrack(out.family === 'IPv4' ? 19 : 21, { dreg }, 'original'),
-};
-const replySourcePort: Selector = {
-  text: 'ct reply proto-src',
-  type: 'port',
-  load: (out, dreg) => out.conntrack(11, { dreg }, 'reply'),
-};
 
 const isFromClient = equals(connectionDirection, 0);
 const isToServer = [isFromClient, inSet(FRONTEND, SERVER_RECORD)];
@@ -201,7 +192,7 @@ export function steeringChains(family: Family, { takesNew }: { takesNew: boolean
     // It must neither reach a daemon of the node nor leave untranslated. A new connection's retry may find the server.
     {
       name: NOT_TAKEN,
-      rules: [[equals(transportProtocol, PROTOCOL_NUMBERS.TCP), lacksTcpFlags(TCP_FLAG.syn), rejectWithReset], [drop]],
+      rules: [[equals(transportProtocol, PROTOCOL_NUMBERS.TCP), lacksTcpFlags(TCP_FLAGS.SYN), rejectWithReset], [drop]],
     },
   ];
 }

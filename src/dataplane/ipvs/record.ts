@@ -2,7 +2,7 @@
 import type { Family } from '../../base/address.js';
 import { type ServerAddress, serverName } from '../../kernel/ipvs/objects.js';
 import { MODE_TABLES } from '../../kernel/names.js';
-import { isKernelWithoutNftables } from '../../kernel/nftables/batch.js';
+import { noneWithoutNftables } from '../../kernel/nftables/batch.js';
 import { withNftables } from '../../kernel/nftables/client.js';
 import type { Tuple } from '../../kernel/nftables/fields.js';
 import type { ChainSpec, SetSpec, Table } from '../../kernel/nftables/objects.js';
@@ -38,17 +38,12 @@ export async function replaceTable(
 }
 
 export async function readRecord(family: Family): Promise<ServerAddress[]> {
-  try {
-    const elements = await withNftables((nftables) => readUnmanagedSet(nftables, ownTable(family), SERVER_RECORD));
-    return elements.map(({ key: [address, protocol, port] }) => ({
-      address: String(address),
-      protocol: Number(protocol),
-      port: Number(port),
-    }));
-  } catch (error) {
-    if (isKernelWithoutNftables(error)) return [];
-    throw error;
-  }
+  const reading = withNftables((nftables) => readUnmanagedSet(nftables, ownTable(family), SERVER_RECORD));
+  return (await reading.catch(noneWithoutNftables)).map(({ key: [address, protocol, port] }) => ({
+    address: String(address),
+    protocol: Number(protocol),
+    port: Number(port),
+  }));
 }
 
 export class ServerRecord {

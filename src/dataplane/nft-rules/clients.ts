@@ -1,6 +1,6 @@
 // The clients that affinity remembers. Packets write them; this carries them over a takeover or a change of timeout.
 
-import { isKernelWithoutNftables } from '../../kernel/nftables/batch.js';
+import { noneWithoutNftables } from '../../kernel/nftables/batch.js';
 import { withNftables } from '../../kernel/nftables/client.js';
 import type { Element, Lifetime } from '../../kernel/nftables/elements.js';
 import type { Table } from '../../kernel/nftables/objects.js';
@@ -68,10 +68,7 @@ export function readTableClients(
     if (own)
       await nftables.forEachElement(table, own, (element) => adders.get(element.key[0])?.some((add) => add(element)));
     return clients;
-  }).catch((error) => {
-    if (isKernelWithoutNftables(error)) return [];
-    throw error;
-  });
+  }).catch(noneWithoutNftables);
 }
 
 /** Where a client is known twice, the later connection counts. `present` are those that the table has already. */

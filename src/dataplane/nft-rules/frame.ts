@@ -20,6 +20,7 @@ import {
   RTN_LOCAL,
   sourceAddress,
   sourcePort,
+  TCP_FLAGS,
   transportProtocol,
 } from '../../kernel/nftables/selectors.js';
 import {
@@ -39,7 +40,6 @@ import {
   notInSet,
   remember,
   returnToCaller,
-  TCP_FLAG,
   verdictFrom,
 } from '../../kernel/nftables/statements.js';
 import type { Description, SharedPart } from '../../kernel/nftables/table/description.js';
@@ -184,7 +184,7 @@ function describeStraySegments(out: Description, isToNodePort: Rule): void {
   const isStray = [
     hasAnyBit(connectionState, CT_STATE.invalid),
     isTcp,
-    lacksTcpFlags(TCP_FLAG.fin | TCP_FLAG.syn | TCP_FLAG.rst),
+    lacksTcpFlags(TCP_FLAGS.FIN | TCP_FLAGS.SYN | TCP_FLAGS.RST),
   ];
   const hook = { type: 'filter', hook: 'prerouting', priority: PRIORITY.dstnat - 10 } as const;
   const ours = [

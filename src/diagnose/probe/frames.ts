@@ -1,8 +1,8 @@
 // The first packet of a connection, as a client elsewhere would send it.
 import { addressBytes, familyOf, type Protocol } from '../../base/address.js';
+import { TCP_FLAGS } from '../../kernel/nftables/selectors.js';
 import { encodeHandshake, INIT } from '../../kernel/sockets/sctp.js';
 import { PROTOCOL_NUMBERS } from '../../model/objects.js';
-import { TCP_FLAGS } from '../walk/headers.js';
 import type { Peers } from '../walk/packet.js';
 
 const HOP_LIMIT = 60;

@@ -8,7 +8,13 @@ import { NETLINK_ROUTE } from '../../kernel/netlink/framing.js';
 import { NetlinkSocket } from '../../kernel/netlink/socket.js';
 import { listAddresses, listNeighbours, type Neighbour } from '../../kernel/routes/addresses.js';
 import { type Link, listLinks, readLinkElsewhere } from '../../kernel/routes/links.js';
-import { type KernelRoute, listRoutes, lookUpRoute, type RouteType } from '../../kernel/routes/routes.js';
+import {
+  type KernelRoute,
+  listRoutes,
+  lookUpRoute,
+  type RouteType,
+  RT_TABLE_LOCAL,
+} from '../../kernel/routes/routes.js';
 import { readSysctl } from '../../kernel/sysctl.js';
 import { readProcFile } from './programs.js';
 
@@ -20,7 +26,6 @@ const IFLA_BRPORT_MODE = 4;
 const IFLA_BR_NF_CALL = { IPv4: 36, IPv6: 37 } as const;
 const IFLA_VXLAN_LINK = 3;
 const IFF_PROMISC = 0x100;
-const LOCAL_TABLE = 255;
 
 /** The ways in which the kernel says that a packet has no route, or may not take the one that it has. */
 const NO_ROUTE = ['ENETUNREACH', 'EHOSTUNREACH', 'EINVAL', 'EXDEV', 'EACCES', 'EAGAIN', 'EOPNOTSUPP', 'ENETDOWN'];
@@ -194,7 +199,7 @@ export class Network {
       return link && subnet && !address.startsWith('fe80:') ? [{ address, subnet, link }] : [];
     });
     const isWanted = ({ type, table, nextHops }: KernelRoute): boolean =>
-      type === 'local' ? table === LOCAL_TABLE : type === 'unicast' && nextHops.every(({ gateway }) => !gateway);
+      type === 'local' ? table === RT_TABLE_LOCAL : type === 'unicast' && nextHops.every(({ gateway }) => !gateway);
     const routes = (await Promise.all(FAMILIES.map((family) => listRoutes(socket, family, isWanted)))).flat();
     this.directRoutes = routes.filter(({ type }) => type === 'unicast');
     const held = new Set(this.addresses.map(({ address }) => address));

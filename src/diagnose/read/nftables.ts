@@ -1,16 +1,21 @@
 // Reads only the chains and set elements that a walk reaches, so its cost does not grow with the number of Services.
-import { errorCode } from '../../base/errors.js';
 import { cached } from '../../base/maps.js';
 import { aligned } from '../../kernel/netlink/framing.js';
 import { type Attributes, required } from '../../kernel/netlink/reader.js';
+import { noneWithoutNftables } from '../../kernel/nftables/batch.js';
 import { Nftables } from '../../kernel/nftables/client.js';
 import type { Listed, ListedRule } from '../../kernel/nftables/listing.js';
-import { CATCH_ALL, ELEM, ELEM_FLAGS, HOOKS, NFT_DATA, SET } from '../../kernel/nftables/protocol.js';
+import {
+  CATCH_ALL,
+  ELEM,
+  ELEM_FLAGS,
+  HOOKS,
+  NFT_DATA,
+  SET,
+  SET_DESC,
+  SET_FLAG,
+} from '../../kernel/nftables/protocol.js';
 
-const NFTA_SET_DESC = 9;
-const NFTA_SET_DESC_CONCAT = 2;
-const NFTA_SET_ELEM_KEY_END = 10;
-const NFT_SET_INTERVAL = 0x4;
 const NFT_SET_ELEM_INTERVAL_END = 0x1;
 
 export type NetfilterHook = (typeof HOOKS)[number];
@@ -47,10 +52,7 @@ export class NftablesReader {
 
   /** Those of dormant tables are left out. A kernel without nf_tables has none. */
   async baseChains(): Promise<NftBaseChain[]> {
-    const tables = await this.#client.tables().catch((error) => {
-      if (errorCode(error) === 'EINVAL' || errorCode(error) === 'EOPNOTSUPP') return [];
-      throw error;
-    });
+    const tables = await this.#client.tables().catch(noneWithoutNftables);
     const awake = new Set(tables.flatMap(({ family, table, isDormant }) => (isDormant ? [] : `${family} ${table}`)));
     const chains = awake.size > 0 ? await this.#client.chains() : [];
     return chains.flatMap(({ family, table, name, hook: listed, policy, links = [] }) => {
@@ -73,12 +75,12 @@ export class NftablesReader {
     return cached(this.#sets, [family, table, name].join('\0'), async () => {
       const set = await this.#client.rawSet(scope, name);
       const keyBytes = required(set.be32(SET.KEY_LEN), 'a key length');
-      if ((set.be32(SET.FLAGS) ?? 0) & NFT_SET_INTERVAL) {
+      if ((set.be32(SET.FLAGS) ?? 0) & SET_FLAG.INTERVAL) {
         // The kernel's own lookup by key treats the ends of intervals differently from the packet path.
         const members = (await this.#client.rawElements(scope, name)).map(elementOf);
         const fieldBytes = set
-          .nested(NFTA_SET_DESC)
-          ?.list(NFTA_SET_DESC_CONCAT)
+          .nested(SET.DESC)
+          ?.list(SET_DESC.CONCAT)
           .map((field) => field.be32(1) ?? 0);
         return { keyBytes, find: async (key: Buffer) => findInterval(members, fieldBytes ?? [], key) };
       }
@@ -99,7 +101,7 @@ export class NftablesReader {
 function elementOf(element: Attributes): NftElement {
   return {
     key: element.nested(ELEM.KEY)?.bytes(NFT_DATA.VALUE) ?? Buffer.alloc(0),
-    keyEnd: element.nested(NFTA_SET_ELEM_KEY_END)?.bytes(NFT_DATA.VALUE),
+    keyEnd: element.nested(ELEM.KEY_END)?.bytes(NFT_DATA.VALUE),
     flags: element.be32(ELEM_FLAGS) ?? 0,
     data: element.nested(ELEM.DATA),
     dataText: element.bytes(ELEM.DATA)?.toString('hex'),

@@ -3,7 +3,7 @@ import { readAddress } from '../../base/address.js';
 import type { Message } from '../../kernel/netlink/framing.js';
 import { required } from '../../kernel/netlink/reader.js';
 import { attributesOf, familyOfMessage, MSG, type TableFamily } from '../../kernel/nftables/protocol.js';
-import { ADDRESS_OFFSETS, TCP_FLAGS } from '../walk/headers.js';
+import { ADDRESS_OFFSETS, TCP_FLAGS } from '../../kernel/nftables/selectors.js';
 import { formatPeer, type Leg, type Peers, reversed } from '../walk/packet.js';
 
 export const TRACE_TABLE_PREFIX = 'fairlead-trace-';
@@ -72,12 +72,12 @@ export function decodeEvent(message: Message): TraceEvent | undefined {
 export function decodeHeaders(network: Buffer | undefined, transport: Buffer | undefined): Headers | undefined {
   if (!network || !transport || network.length < 20 || transport.length < 4) return undefined;
   const family = network.readUInt8(0) >> 4 === 6 ? 'IPv6' : 'IPv4';
-  const offsets = ADDRESS_OFFSETS[family];
+  const { source, destination } = ADDRESS_OFFSETS;
   const protocol = network.readUInt8(family === 'IPv4' ? 9 : 6);
   return {
     protocol,
-    source: { address: readAddress(family, network, offsets.source), port: transport.readUInt16BE(0) },
-    destination: { address: readAddress(family, network, offsets.destination), port: transport.readUInt16BE(2) },
+    source: { address: readAddress(family, network, source[family]), port: transport.readUInt16BE(0) },
+    destination: { address: readAddress(family, network, destination[family]), port: transport.readUInt16BE(2) },
     isReset: protocol === IPPROTO_TCP && ((transport[13] ?? 0) & TCP_FLAGS.RST) !== 0,
   };
 }

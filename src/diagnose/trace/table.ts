@@ -5,19 +5,19 @@ import { describeError, errorCode } from '../../base/errors.js';
 import { NETLINK_NETFILTER } from '../../kernel/netlink/framing.js';
 import { Subscription } from '../../kernel/netlink/subscription.js';
 import { Nftables, removalOf } from '../../kernel/nftables/client.js';
-import { FIRST_REGISTER, type Statement } from '../../kernel/nftables/expressions.js';
+import type { Statement } from '../../kernel/nftables/expressions.js';
 import type { SetSpec, Table } from '../../kernel/nftables/objects.js';
 import { NFNLGRP_NFTRACE } from '../../kernel/nftables/protocol.js';
 import * as selectors from '../../kernel/nftables/selectors.js';
-import { accept, drop, equals, inSet, startTrace } from '../../kernel/nftables/statements.js';
+import { accept, drop, equals, hasTcpFlag, inSet, startTrace } from '../../kernel/nftables/statements.js';
 import { Transaction } from '../../kernel/nftables/transaction.js';
 import type { Namespace } from '../../kernel/sockets/namespace.js';
 import type { Destination } from '../../model/decide.js';
 import { PROTOCOL_NUMBERS } from '../../model/objects.js';
-import { TCP_FLAGS } from '../walk/headers.js';
 import type { Peers } from '../walk/packet.js';
 import { Collector, decodeEvent, TRACE_TABLE_PREFIX } from './events.js';
 
+const { TCP_FLAGS } = selectors;
 const START_HOOKS = ['prerouting', 'output'] as const;
 const TRACED_HOOKS = ['prerouting', 'input', 'forward', 'output', 'postrouting'] as const;
 
@@ -37,17 +37,6 @@ const withinRate: Statement = {
   encode: (out) =>
     out.add('limit', ['rate', 'unit', 'burst'], { rate: BigInt(PACKETS_PER_SECOND), unit: 1n, burst: 10 }),
 };
-
-function hasTcpFlag(flags: number): Statement {
-  return {
-    text: `tcp flags & ${flags} != 0`,
-    encode(out) {
-      out.add('payload', ['dreg', 'base', 'offset', 'len'], { dreg: FIRST_REGISTER, base: 2, offset: 13, len: 1 });
-      out.bitwise(FIRST_REGISTER, Buffer.from([flags]));
-      out.compare(FIRST_REGISTER, false, Buffer.from([0]));
-    },
-  };
-}
 
 const opening = (protocol: Protocol, flags: number): Statement[] => (protocol === 'TCP' ? [hasTcpFlag(flags)] : []);
 const isReply = equals(selectors.connectionDirection, 1);

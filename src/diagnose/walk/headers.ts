@@ -1,5 +1,6 @@
 // The bytes of the packet's headers, for rules that read them by offset.
-import { ADDRESS_BYTES, type Family, readAddress, writeAddress } from '../../base/address.js';
+import { ADDRESS_BYTES, readAddress, writeAddress } from '../../base/address.js';
+import { ADDRESS_OFFSETS, NETWORK_HEADER, TCP_FLAGS, TRANSPORT_HEADER } from '../../kernel/nftables/selectors.js';
 import { PROTOCOL_NUMBERS } from '../../model/objects.js';
 import type { Packet } from './packet.js';
 
@@ -9,15 +10,6 @@ export interface Bits {
   readonly unknown: Buffer;
 }
 
-export const ADDRESS_OFFSETS: Readonly<Record<Family, { readonly source: number; readonly destination: number }>> = {
-  IPv4: { source: 12, destination: 16 },
-  IPv6: { source: 8, destination: 24 },
-};
-
-export const TCP_FLAGS = { FIN: 1, SYN: 2, RST: 4, PSH: 8, ACK: 16, URG: 32 } as const;
-
-export const NETWORK_BASE = 1;
-const TRANSPORT_BASE = 2;
 const LONGEST_HEADER = 64;
 
 /** From Node's pool, which is many times faster for the small buffers that every rule needs. */
@@ -45,9 +37,9 @@ export function writePayload(packet: Packet, base: number, offset: number, value
   const { bytes } = header(packet, base);
   if (offset < bytes.length) value.copy(bytes, offset);
   for (const [index, end] of (['source', 'destination'] as const).entries()) {
-    if (base === TRANSPORT_BASE) packet[end] = { ...packet[end], port: bytes.readUInt16BE(index * 2) };
-    if (base !== NETWORK_BASE) continue;
-    packet[end] = { ...packet[end], address: readAddress(packet.family, bytes, ADDRESS_OFFSETS[packet.family][end]) };
+    if (base === TRANSPORT_HEADER) packet[end] = { ...packet[end], port: bytes.readUInt16BE(index * 2) };
+    if (base !== NETWORK_HEADER) continue;
+    packet[end] = { ...packet[end], address: readAddress(packet.family, bytes, ADDRESS_OFFSETS[end][packet.family]) };
   }
 }
 
@@ -58,10 +50,10 @@ function header(packet: Packet, base: number): Bits {
     bits.unknown.fill(0, offset, offset + values.length);
   };
   const { family, source, destination } = packet;
-  if (base === TRANSPORT_BASE) {
+  if (base === TRANSPORT_HEADER) {
     put(0, source.port >> 8, source.port & 0xff, destination.port >> 8, destination.port & 0xff);
     if (packet.protocol === 'TCP') put(13, tcpFlagsOf(packet));
-  } else if (base === NETWORK_BASE) {
+  } else if (base === NETWORK_HEADER) {
     const protocol = PROTOCOL_NUMBERS[packet.protocol];
     if (family === 'IPv4') {
       put(0, 0x45, 0);
@@ -71,7 +63,7 @@ function header(packet: Packet, base: number): Bits {
       put(0, 0x60);
       put(6, protocol);
     }
-    const start = ADDRESS_OFFSETS[family].source;
+    const start = ADDRESS_OFFSETS.source[family];
     writeAddress(destination.address, bits.bytes, writeAddress(source.address, bits.bytes, start));
     bits.unknown.fill(0, start, start + 2 * ADDRESS_BYTES[family]);
   }

@@ -2,11 +2,12 @@
 import { addressBytes, canonicalAddress } from '../../base/address.js';
 import { type Cidr, cidrContains, parseCidr } from '../../base/cidr.js';
 import { cached } from '../../base/maps.js';
+import { NETWORK_HEADER, TCP_FLAGS } from '../../kernel/nftables/selectors.js';
 import { PROTOCOL_NUMBERS } from '../../model/objects.js';
 import type { Extension, IptablesOption } from '../read/iptables.js';
 import type { NetworkLink } from '../read/network.js';
 import { readProcFile } from '../read/programs.js';
-import { isKnown, NETWORK_BASE, readPayload, TCP_FLAGS, tcpFlagsOf } from './headers.js';
+import { isKnown, readPayload, tcpFlagsOf } from './headers.js';
 import type { Ipsets } from './ipsets.js';
 import { trackingState } from './nft-loads.js';
 import { type Packet, reversed, type Truth, type Walk } from './packet.js';
@@ -228,7 +229,7 @@ function runBpf({ packet, chooser }: Walk, bytecode: string): Truth {
   let [a, x] = [0, 0];
   for (let at = 0; at < program.length; at++) {
     const [code, ifTrue = 0, ifFalse = 0, operand = 0] = program[at] ?? [];
-    const word = code === BPF.LOAD_WORD && readPayload(packet, NETWORK_BASE, operand, 4);
+    const word = code === BPF.LOAD_WORD && readPayload(packet, NETWORK_HEADER, operand, 4);
     if (word && isKnown(word)) a = word.bytes.readUInt32BE();
     else if (code === BPF.TAX) x = a;
     else if (code === BPF.JEQ || code === BPF.JEQ_X) at += a === (code === BPF.JEQ ? operand : x) ? ifTrue : ifFalse;

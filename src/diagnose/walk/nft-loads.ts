@@ -2,6 +2,7 @@
 import { addressBytes } from '../../base/address.js';
 import { ADDRESS_FAMILY } from '../../kernel/netlink/framing.js';
 import type { Attributes } from '../../kernel/netlink/reader.js';
+import { CT_STATE } from '../../kernel/nftables/selectors.js';
 import { ROUTE_TYPES } from '../../kernel/routes/routes.js';
 import { PROTOCOL_NUMBERS } from '../../model/objects.js';
 import type { NetworkLink } from '../read/network.js';
@@ -16,7 +17,6 @@ export const NFT_CT_LABELS = 13;
 
 const IFNAMSIZ = 16;
 const ETHERTYPES = { IPv4: 0x0800, IPv6: 0x86dd } as const;
-const CT_STATE = { invalid: 0x1, established: 0x2, new: 0x8, untracked: 0x40 } as const;
 const IPS = { SEEN_REPLY: 0x2, CONFIRMED: 0x8, SRC_NAT: 0x10, DST_NAT: 0x20, SRC_DONE: 0x80, DST_DONE: 0x100 } as const;
 const NFTA_FIB = { RESULT: 2, FLAGS: 3 } as const;
 const NFT_FIB_RESULT = { OIFNAME: 2, ADDRTYPE: 3 } as const;

@@ -4,7 +4,7 @@ import { installedBackends } from '../../kernel/iptables/programs.js';
 import { MODE_TABLES } from '../../kernel/names.js';
 import { NETLINK_ROUTE } from '../../kernel/netlink/framing.js';
 import { withSocket } from '../../kernel/netlink/socket.js';
-import { isKernelWithoutNftables } from '../../kernel/nftables/batch.js';
+import { noneWithoutNftables } from '../../kernel/nftables/batch.js';
 import { withNftables } from '../../kernel/nftables/client.js';
 import { listAddresses } from '../../kernel/routes/addresses.js';
 import { listLinks } from '../../kernel/routes/links.js';
@@ -13,10 +13,7 @@ import type { ModeName } from '../../model/options.js';
 
 /** Only reads. What merely drains after a change of mode does not count. */
 export async function findModeInForce(): Promise<ModeName | undefined> {
-  const chains = await withNftables((nftables) => nftables.chains()).catch((error) => {
-    if (isKernelWithoutNftables(error)) return [];
-    throw error;
-  });
+  const chains = await withNftables((nftables) => nftables.chains()).catch(noneWithoutNftables);
   const hasServices = (table: string): boolean =>
     chains.some((chain) => chain.table === table && chain.name === 'services');
   if (hasServices(MODE_TABLES.nftables)) return 'nftables';

@@ -1,66 +1,55 @@
 // iptables-nft keeps its chains in nftables tables of the usual names, which netlink can read.
 import type { Family } from '../../base/address.js';
-import { errorCode } from '../../base/errors.js';
-import { ADDRESS_FAMILY, type Message, NLM_F_DUMP } from '../netlink/framing.js';
-import { Attributes, required } from '../netlink/reader.js';
+import { ADDRESS_FAMILY, NLM_F_DUMP } from '../netlink/framing.js';
+import { type Attributes, required } from '../netlink/reader.js';
 import { netfilterSocket } from '../netlink/socket.js';
 import { MessageWriter } from '../netlink/writer.js';
+import { beginBatch, endBatch, isKernelWithoutNftables } from '../nftables/batch.js';
+import { Nftables } from '../nftables/client.js';
+import {
+  attributesOf,
+  EXPR,
+  MSG,
+  NFT_CHAIN,
+  NFT_DATA,
+  RULE,
+  startMessage,
+  TABLE,
+  VERDICT,
+  VERDICT_CODES,
+} from '../nftables/protocol.js';
 import { BUILT_IN_CHAINS, type Inspector, outlineOf, type TableName } from './ruleset.js';
 
-const NFTABLES = 10;
-const MESSAGE = {
-  getTable: 1,
-  deleteTable: 2,
-  getChain: 4,
-  deleteChain: 5,
-  getRule: 7,
-  deleteRule: 8,
-  getGeneration: 16,
-} as const;
-const BATCH = { begin: 16, end: 17, header: [0, 0, 0, NFTABLES] } as const;
 const COMPAT = { get: 11 << 8, name: 1, revision: 2, isTarget: 3 } as const;
-/** Tables, chains and rules all name the table in their first attribute. */
-const TABLE = 1;
-const CHAIN = { handle: 2, name: 3, policy: 5, uses: 6 } as const;
-const RULE = { chain: 2, handle: 3, expressions: 4 } as const;
-/** Each lies within the one before, but for the two last, which are both a verdict's. */
-const EXPRESSION = { name: 1, data: 2, immediate: 2, verdict: 2, code: 1, chain: 2 } as const;
-const GENERATION_ID = 1;
-const NF_DROP = 0;
-const NF_ACCEPT = 1;
+const NFTA_IMMEDIATE_DATA = 2;
 const NLM_F_NONREC = 0x100;
-const NO_SUBSYSTEM = ['EINVAL', 'EOPNOTSUPP', 'EPROTONOSUPPORT'];
 
 /** Remembered, since each request for a missing subsystem makes the kernel run modprobe. */
 let lacksNftables = false;
-
-const attributesOf = ({ payload }: Message): Attributes => new Attributes(payload, 4);
 
 /** It rises with every commit by anyone. Undefined on a kernel without nf_tables. */
 export async function readGeneration(): Promise<number | undefined> {
   if (lacksNftables) return undefined;
   try {
-    const request = new MessageWriter(32).message((NFTABLES << 8) | MESSAGE.getGeneration, 0, [0, 0, 0, 0]);
-    const [reply] = await netfilterSocket().request('read the nftables generation', request);
-    return reply && attributesOf(reply).be32(GENERATION_ID);
+    return await new Nftables(netfilterSocket()).generation();
   } catch (error) {
-    if (!NO_SUBSYSTEM.includes(errorCode(error) ?? '')) throw error;
+    if (!isKernelWithoutNftables(error)) throw error;
     lacksNftables = true;
     return undefined;
   }
 }
 
 export class NftInspector implements Inspector {
-  readonly #header: readonly number[];
+  readonly #family: Family;
   readonly #fingerprints = new Map<string, { generation: number; value: string | undefined }>();
 
   constructor(family: Family) {
-    this.#header = [ADDRESS_FAMILY[family], 0, 0, 0];
+    this.#family = family;
   }
 
   async hasTable(table: TableName): Promise<boolean> {
     if ((await readGeneration()) === undefined) return false;
-    return (await this.#get(`look for table ${table}`, this.#message('getTable', table))) !== undefined;
+    return (await this.#get(`look for table ${table}`, this.#message(MSG.GETTABLE, table))) !== undefined;
   }
 
   async hasChain(table: TableName, chain: string): Promise<boolean> {
@@ -68,7 +57,7 @@ export class NftInspector implements Inspector {
   }
 
   async dropsByPolicy(table: TableName, chain: string): Promise<boolean> {
-    return (await this.#getChain(table, chain))?.be32(CHAIN.policy) === NF_DROP;
+    return (await this.#getChain(table, chain))?.be32(NFT_CHAIN.POLICY) === VERDICT_CODES.drop;
   }
 
   /**
@@ -78,29 +67,30 @@ export class NftInspector implements Inspector {
   async chainUses(table: TableName): Promise<Map<string, number>> {
     const uses = new Map<string, number>();
     if (!(await this.hasTable(table))) return uses;
-    const request = this.#message('getChain', table, NLM_F_DUMP);
+    const request = this.#message(MSG.GETCHAIN, table, NLM_F_DUMP);
     for (const reply of await netfilterSocket().request(`list the chains of table ${table}`, request)) {
       const chain = attributesOf(reply);
-      if (chain.string(TABLE) === table) uses.set(chain.string(CHAIN.name) ?? '', chain.be32(CHAIN.uses) ?? 0);
+      if (chain.string(NFT_CHAIN.TABLE) === table)
+        uses.set(chain.string(NFT_CHAIN.NAME) ?? '', chain.be32(NFT_CHAIN.USE) ?? 0);
     }
     return uses;
   }
 
   /** The rules of a chain, whoever wrote them, as outlines. */
   outline(table: TableName, chain: string): Promise<string[]> {
-    const request = this.#message('getRule', table, NLM_F_DUMP).string(RULE.chain, chain);
+    const request = this.#message(MSG.GETRULE, table, NLM_F_DUMP).string(RULE.CHAIN, chain);
     return netfilterSocket().dump(`list chain ${chain}`, request, (message) => {
       const rule = attributesOf(message);
-      const last = rule.list(RULE.expressions).at(-1);
-      const data = last?.string(EXPRESSION.name) === 'immediate' ? last.nested(EXPRESSION.data) : undefined;
-      const verdict = data?.nested(EXPRESSION.immediate)?.nested(EXPRESSION.verdict);
-      const action = verdict?.be32(EXPRESSION.code) === NF_ACCEPT ? 'ACCEPT' : '?';
-      return outlineOf(required(rule.be64(RULE.handle), 'a handle'), verdict?.string(EXPRESSION.chain) ?? action);
+      const last = rule.list(RULE.EXPRESSIONS).at(-1);
+      const data = last?.string(EXPR.NAME) === 'immediate' ? last.nested(EXPR.DATA) : undefined;
+      const verdict = data?.nested(NFTA_IMMEDIATE_DATA)?.nested(NFT_DATA.VERDICT);
+      const action = verdict?.be32(VERDICT.CODE) === VERDICT_CODES.accept ? 'ACCEPT' : '?';
+      return outlineOf(required(rule.be64(RULE.HANDLE), 'a handle'), verdict?.string(VERDICT.CHAIN) ?? action);
     });
   }
 
   deleteRule(table: TableName, chain: string, handle: number): Promise<void> {
-    return this.#delete('deleteRule', table, (batch) => batch.string(RULE.chain, chain).be64(RULE.handle, handle));
+    return this.#delete(MSG.DELRULE, table, (batch) => batch.string(RULE.CHAIN, chain).be64(RULE.HANDLE, handle));
   }
 
   async fingerprint(table: TableName, chains: readonly string[]): Promise<string | undefined> {
@@ -113,7 +103,9 @@ export class NftInspector implements Inspector {
     for (const name of chains) {
       const chain = await this.#getChain(table, name);
       if (!chain) continue;
-      handles.push(`${chain.be64(CHAIN.handle)} ${chain.be32(CHAIN.policy)} ${await this.outline(table, name)}`);
+      handles.push(
+        `${chain.be64(NFT_CHAIN.HANDLE)} ${chain.be32(NFT_CHAIN.POLICY)} ${await this.outline(table, name)}`,
+      );
     }
     const value = handles.length > 0 ? handles.join(' ') : undefined;
     this.#fingerprints.set(key, { generation, value });
@@ -122,7 +114,7 @@ export class NftInspector implements Inspector {
 
   async hasExtension(name: string): Promise<boolean> {
     const request = new MessageWriter(128)
-      .message(COMPAT.get, 0, this.#header)
+      .message(COMPAT.get, 0, [ADDRESS_FAMILY[this.#family], 0, 0, 0])
       .string(COMPAT.name, name)
       .be32(COMPAT.revision, 0)
       .be32(COMPAT.isTarget, Number(name === name.toUpperCase()));
@@ -133,23 +125,23 @@ export class NftInspector implements Inspector {
 
   async prune(table: TableName): Promise<void> {
     for (const name of BUILT_IN_CHAINS) {
-      if ((await this.#getChain(table, name))?.be32(CHAIN.policy) !== NF_ACCEPT) continue;
-      await this.#delete('deleteChain', table, (batch) => batch.string(CHAIN.name, name));
+      if ((await this.#getChain(table, name))?.be32(NFT_CHAIN.POLICY) !== VERDICT_CODES.accept) continue;
+      await this.#delete(MSG.DELCHAIN, table, (batch) => batch.string(NFT_CHAIN.NAME, name));
     }
-    await this.#delete('deleteTable', table);
+    await this.#delete(MSG.DELTABLE, table);
   }
 
   /** What is absent, or not empty, is left as it is. */
-  async #delete(type: keyof typeof MESSAGE, table: TableName, name?: (batch: MessageWriter) => void): Promise<void> {
-    const batch = new MessageWriter(256).message(BATCH.begin, 0, BATCH.header);
+  async #delete(type: number, table: TableName, name?: (batch: MessageWriter) => void): Promise<void> {
+    const batch = beginBatch(new MessageWriter(256));
     this.#message(type, table, NLM_F_NONREC, batch);
     name?.(batch);
-    batch.message(BATCH.end, 0, BATCH.header);
+    endBatch(batch);
     await netfilterSocket().attempt(`delete from table ${table}`, batch, ['EBUSY', 'ENOENT']);
   }
 
   #getChain(table: TableName, name: string): Promise<Attributes | undefined> {
-    return this.#get(`look for chain ${name}`, this.#message('getChain', table).string(CHAIN.name, name));
+    return this.#get(`look for chain ${name}`, this.#message(MSG.GETCHAIN, table).string(NFT_CHAIN.NAME, name));
   }
 
   async #get(operation: string, request: MessageWriter): Promise<Attributes | undefined> {
@@ -157,7 +149,8 @@ export class NftInspector implements Inspector {
     return replies[0] && attributesOf(replies[0]);
   }
 
-  #message(type: keyof typeof MESSAGE, table: TableName, flags = 0, writer = new MessageWriter(128)): MessageWriter {
-    return writer.message((NFTABLES << 8) | MESSAGE[type], flags, this.#header).string(TABLE, table);
+  /** Tables, chains and rules all name the table in their first attribute. */
+  #message(type: number, table: TableName, flags = 0, writer = new MessageWriter(128)): MessageWriter {
+    return startMessage(writer, type, flags, this.#family).string(TABLE.NAME, table);
   }
 }

@@ -11,6 +11,9 @@ const NFNL_MSG_BATCH_END = 17;
 const BATCH_HEADER = [0, 0, 0, NFNL_SUBSYS_NFTABLES];
 const USUAL_STEP_BYTES = 256;
 
+export const beginBatch = (out: MessageWriter): MessageWriter => out.message(NFNL_MSG_BATCH_BEGIN, 0, BATCH_HEADER);
+export const endBatch = (out: MessageWriter): MessageWriter => out.message(NFNL_MSG_BATCH_END, 0, BATCH_HEADER);
+
 /** The kernel turned a batch down, and applied nothing of it. `code` is the errno's name. */
 export class BatchError extends FairleadError {
   declare readonly cause: NetlinkError;
@@ -53,7 +56,7 @@ export class StepBatch {
     const batch = new StepBatch(expectedBytes);
     const { writer } = batch;
     const pacer = new Pacer();
-    writer.message(NFNL_MSG_BATCH_BEGIN, 0, BATCH_HEADER);
+    beginBatch(writer);
     for (let step = steps[first]; step; step = steps[first + batch.length]) {
       if (writer.length > bytes && !step.continues) break;
       batch.#steps.push(step);
@@ -62,7 +65,7 @@ export class StepBatch {
       if (pacer.due()) await pacer.pause();
     }
     batch.#starts.push(writer.length);
-    if (end === 'commit') writer.message(NFNL_MSG_BATCH_END, 0, BATCH_HEADER);
+    if (end === 'commit') endBatch(writer);
     return batch;
   }
 
@@ -95,4 +98,10 @@ export function isStuckObject(error: unknown): boolean {
 /** How the kernel answers when it has no netfilter netlink, or no nf_tables. */
 export function isKernelWithoutNftables(error: unknown): boolean {
   return ['EPROTONOSUPPORT', 'EOPNOTSUPP', 'EINVAL'].includes(errorCode(error) ?? '');
+}
+
+/** For `catch` after a listing: such a kernel holds nothing. */
+export function noneWithoutNftables(error: unknown): never[] {
+  if (isKernelWithoutNftables(error)) return [];
+  throw error;
 }

@@ -4,7 +4,7 @@ import { type Message, NETLINK_NETFILTER, NLM_F_DUMP } from '../netlink/framing.
 import { type Attributes, forEachAttribute, required } from '../netlink/reader.js';
 import { NetlinkSocket } from '../netlink/socket.js';
 import { MessageWriter } from '../netlink/writer.js';
-import { BatchError, isKernelWithoutNftables, StepBatch } from './batch.js';
+import { BatchError, noneWithoutNftables, StepBatch } from './batch.js';
 import { decodeElement, type Element } from './elements.js';
 import * as listing from './listing.js';
 import type { SetSpec, Table } from './objects.js';
@@ -214,10 +214,7 @@ export function removalOf(table: Table): Transaction {
 
 /** Resolves to whether the table was there. */
 export async function removeTable(table: Table): Promise<boolean> {
-  const found = await withNftables((nftables) => nftables.tables(table)).catch((error) => {
-    if (isKernelWithoutNftables(error)) return [];
-    throw error;
-  });
+  const found = await withNftables((nftables) => nftables.tables(table)).catch(noneWithoutNftables);
   if (found.length === 0) return false;
   await withNftables((nftables) => nftables.commit(removalOf(table), { inBackground: true }));
   return true;

@@ -3,11 +3,9 @@ import { ADDRESS_BYTES } from '../../base/address.js';
 import type { Statement } from './expressions.js';
 import { type ExpressionWriter, FIRST_REGISTER } from './expressions.js';
 import { encodeTuple } from './fields.js';
-import type { Selector } from './selectors.js';
+import { ADDRESS_OFFSETS, NETWORK_HEADER, type Selector } from './selectors.js';
 
 const PAYLOAD = ['dreg', 'base', 'offset', 'len', 'sreg', 'checksumType', 'checksumOffset'] as const;
-const NETWORK_HEADER = 1;
-const ADDRESS_OFFSETS = { saddr: { IPv4: 12, IPv6: 8 }, daddr: { IPv4: 16, IPv6: 24 } };
 const FRAGMENT_FIELD = { base: NETWORK_HEADER, offset: 6, len: 2 };
 const IPV4_CHECKSUM = { checksumType: 1, checksumOffset: 10 };
 const FLAG_MASK = 0xc0;
@@ -26,7 +24,7 @@ export function overwrite(field: 'saddr' | 'daddr', value: string | Selector): S
       else value.load(out, FIRST_REGISTER);
       const place = {
         base: NETWORK_HEADER,
-        offset: ADDRESS_OFFSETS[field][out.family],
+        offset: ADDRESS_OFFSETS[field === 'saddr' ? 'source' : 'destination'][out.family],
         len: ADDRESS_BYTES[out.family],
       };
       out.add('payload', PAYLOAD, { sreg: FIRST_REGISTER, ...place, ...(out.family === 'IPv4' && IPV4_CHECKSUM) });

@@ -25,7 +25,6 @@ export const MSG = {
   NEWSETELEM: 12,
   GETSETELEM: 13,
   DELSETELEM: 14,
-  NEWGEN: 15,
   GETGEN: 16,
   TRACE: 17,
   NEWOBJ: 18,
@@ -34,7 +33,7 @@ export const MSG = {
 } as const;
 
 export const TABLE = { NAME: 1, FLAGS: 2, USERDATA: 6 } as const;
-export const NFT_CHAIN = { TABLE: 1, NAME: 3, HOOK: 4, POLICY: 5, TYPE: 7, FLAGS: 10 } as const;
+export const NFT_CHAIN = { TABLE: 1, HANDLE: 2, NAME: 3, HOOK: 4, POLICY: 5, USE: 6, TYPE: 7, FLAGS: 10 } as const;
 export const HOOK = { HOOKNUM: 1, PRIORITY: 2 } as const;
 export const RULE = { TABLE: 1, CHAIN: 2, HANDLE: 3, EXPRESSIONS: 4, USERDATA: 7 } as const;
 export const EXPR = { NAME: 1, DATA: 2 } as const;
@@ -69,7 +68,7 @@ export const NFT_DATA = { VALUE: 1, VERDICT: 2 } as const;
 export const VERDICT = { CODE: 1, CHAIN: 2 } as const;
 export const OBJ = { TABLE: 1, NAME: 2, TYPE: 3, DATA: 4 } as const;
 export const NFT_COUNTER = { BYTES: 1, PACKETS: 2 } as const;
-export const GEN = { ID: 1, PROC_PID: 2, PROC_NAME: 3 } as const;
+export const GEN = { ID: 1 } as const;
 
 export const LIST_ELEM = 1;
 export const ELEM_FLAGS = 3;

@@ -1,5 +1,5 @@
 // What a rule can read from a packet.
-import { ADDRESS_BYTES } from '../../base/address.js';
+import { ADDRESS_BYTES, type Family } from '../../base/address.js';
 import { prefixMask } from '../../base/cidr.js';
 import { type ExpressionWriter, FIRST_REGISTER, registerAfter } from './expressions.js';
 import type { FieldType } from './fields.js';
@@ -17,12 +17,19 @@ export interface WritableSelector extends Selector {
   store(out: ExpressionWriter, register: number): void;
 }
 
-const NETWORK_HEADER = 1;
-const TRANSPORT_HEADER = 2;
+export const NETWORK_HEADER = 1;
+export const TRANSPORT_HEADER = 2;
+export const ADDRESS_OFFSETS = { source: { IPv4: 12, IPv6: 8 }, destination: { IPv4: 16, IPv6: 24 } } as const;
 
-function payload(text: string, type: FieldType, base: number, offsets: { IPv4: number; IPv6: number }): Selector {
+/** A number for which each family may have its own. */
+type PerFamily = number | Readonly<Record<Family, number>>;
+
+const inFamily = ({ family }: ExpressionWriter, number: PerFamily): number =>
+  typeof number === 'number' ? number : number[family];
+
+export function payload(text: string, type: FieldType, base: number, offset: PerFamily): Selector {
   const load = (out: ExpressionWriter, dreg: number): void => {
-    const operands = { dreg, base, offset: offsets[out.family], len: fieldBytes(out.family, type) };
+    const operands = { dreg, base, offset: inFamily(out, offset), len: fieldBytes(out.family, type) };
     out.add('payload', ['dreg', 'base', 'offset', 'len'], operands);
   };
   return { text, type, load };
@@ -32,13 +39,8 @@ function meta(text: string, type: FieldType, key: number): WritableSelector {
   return { text, type, load: (out, dreg) => out.meta(key, { dreg }), store: (out, sreg) => out.meta(key, { sreg }) };
 }
 
-function conntrack(text: string, type: FieldType, key: number, direction?: 'original'): WritableSelector {
-  return {
-    text,
-    type,
-    load: (out, dreg) => out.conntrack(key, { dreg }, direction),
-    store: (out, sreg) => out.conntrack(key, { sreg }),
-  };
+function conntrack(text: string, type: FieldType, key: PerFamily, direction?: 'original' | 'reply'): Selector {
+  return { text, type, load: (out, dreg) => out.conntrack(inFamily(out, key), { dreg }, direction) };
 }
 
 function addressType(text: string, flags: number): Selector {
@@ -54,10 +56,13 @@ function numgen(text: string, type: number, modulus: number): Selector {
   return { text: `numgen ${text} mod ${modulus}`, type: 'mark', load };
 }
 
-export const sourceAddress = payload('saddr', 'address', NETWORK_HEADER, { IPv4: 12, IPv6: 8 });
-export const destinationAddress = payload('daddr', 'address', NETWORK_HEADER, { IPv4: 16, IPv6: 24 });
-export const sourcePort = payload('th sport', 'port', TRANSPORT_HEADER, { IPv4: 0, IPv6: 0 });
-export const destinationPort = payload('th dport', 'port', TRANSPORT_HEADER, { IPv4: 2, IPv6: 2 });
+export const sourceAddress = payload('saddr', 'address', NETWORK_HEADER, ADDRESS_OFFSETS.source);
+export const destinationAddress = payload('daddr', 'address', NETWORK_HEADER, ADDRESS_OFFSETS.destination);
+export const sourcePort = payload('th sport', 'port', TRANSPORT_HEADER, 0);
+export const destinationPort = payload('th dport', 'port', TRANSPORT_HEADER, 2);
+/** One byte. */
+export const tcpFlags = payload('tcp flags', 'protocol', TRANSPORT_HEADER, 13);
+export const TCP_FLAGS = { FIN: 1, SYN: 2, RST: 4, PSH: 8, ACK: 16, URG: 32 } as const;
 
 export const transportProtocol: Selector = meta('meta l4proto', 'protocol', 16);
 /** In IPv6 an extension header hides the transport protocol from it. */
@@ -89,25 +94,19 @@ function variable(field: WritableSelector, register: number): Variable {
 export const priorityVariable = variable(meta('meta priority', 'priority', 2), FIRST_REGISTER + 13);
 export const markVariable = variable(packetMark, FIRST_REGISTER + 14);
 
-export const connectionState: Selector = conntrack('ct state', 'mark', 0);
+export const connectionState = conntrack('ct state', 'mark', 0);
 export const CT_STATE = { invalid: 1, established: 2, related: 4, new: 8, untracked: 64 } as const;
-export const connectionStatus: Selector = conntrack('ct status', 'mark', 2);
+export const connectionStatus = conntrack('ct status', 'mark', 2);
 export const CT_STATUS = { confirmed: 0x8, snat: 0x10, dnat: 0x20 } as const;
 /** One byte: 0 for the original direction and 1 for replies. */
-export const connectionDirection: Selector = conntrack('ct direction', 'protocol', 1);
-export const connectionProtocol: Selector = conntrack('ct protocol', 'protocol', 10);
-export const originalSourcePort: Selector = conntrack('ct original proto-src', 'port', 11, 'original');
-export const originalDestinationPort: Selector = conntrack('ct original proto-dst', 'port', 12, 'original');
-export const originalDestinationAddress: Selector = {
-  text: 'ct original daddr',
-  type: 'address',
-  load: (out, dreg) => out.conntrack(out.family === 'IPv4' ? 20 : 22, { dreg }, 'original'),
-};
-export const replySourceAddress: Selector = {
-  text: 'ct reply saddr',
-  type: 'address',
-  load: (out, dreg) => out.conntrack(out.family === 'IPv4' ? 19 : 21, { dreg }, 'reply'),
-};
+export const connectionDirection = conntrack('ct direction', 'protocol', 1);
+export const connectionProtocol = conntrack('ct protocol', 'protocol', 10);
+export const originalSourcePort = conntrack('ct original proto-src', 'port', 11, 'original');
+export const originalDestinationPort = conntrack('ct original proto-dst', 'port', 12, 'original');
+export const originalSourceAddress = conntrack('ct original saddr', 'address', { IPv4: 19, IPv6: 21 }, 'original');
+export const originalDestinationAddress = conntrack('ct original daddr', 'address', { IPv4: 20, IPv6: 22 }, 'original');
+export const replySourceAddress = conntrack('ct reply saddr', 'address', { IPv4: 19, IPv6: 21 }, 'reply');
+export const replySourcePort = conntrack('ct reply proto-src', 'port', 11, 'reply');
 
 export const sourceAddressType = addressType('fib saddr type', 1);
 export const destinationAddressType = addressType('fib daddr type', 2);

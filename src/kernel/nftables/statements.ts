@@ -13,6 +13,7 @@ import {
   loadKey,
   networkOf,
   type Selector,
+  tcpFlags,
   textOf,
   type Variable,
   type WritableSelector,
@@ -84,18 +85,20 @@ export function hasNoBit(selector: Selector, mask: number): Statement {
   return bitTest(selector, mask, true);
 }
 
-export const TCP_FLAG = { fin: 1, syn: 2, rst: 4 } as const;
+function tcpFlagTest(flags: number, isZero: boolean): Statement {
+  return withKey([tcpFlags], `% & ${flags} ${isZero ? '==' : '!='} 0`, (out) => {
+    out.bitwise(FIRST_REGISTER, Buffer.of(flags));
+    out.compare(FIRST_REGISTER, isZero, Buffer.of(0));
+  });
+}
 
-/** Only after a match on TCP. */
+/** This and `lacksTcpFlags` come only after a match on TCP. */
+export function hasTcpFlag(flags: number): Statement {
+  return tcpFlagTest(flags, false);
+}
+
 export function lacksTcpFlags(flags: number): Statement {
-  return {
-    text: `tcp flags & ${flags} == 0`,
-    encode(out) {
-      out.add('payload', ['dreg', 'base', 'offset', 'len'], { dreg: FIRST_REGISTER, base: 2, offset: 13, len: 1 });
-      out.bitwise(FIRST_REGISTER, Buffer.from([flags]));
-      out.compare(FIRST_REGISTER, true, Buffer.alloc(1));
-    },
-  };
+  return tcpFlagTest(flags, true);
 }
 
 /** Before Linux 6.5 the set may not be a map. */

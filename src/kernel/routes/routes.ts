@@ -30,12 +30,10 @@ const RTA_OIF = 4;
 const RTA_GATEWAY = 5;
 const RTA_PRIORITY = 6;
 const RTA_PREFSRC = 7;
-const RTA_METRICS = 8;
 const RTA_MULTIPATH = 9;
 const RTA_TABLE = 15;
 const RTA_MARK = 16;
 const RTA_VIA = 18;
-const RTAX_MTU = 2;
 const RTPROT_STATIC = 4;
 const RT_SCOPE_LINK = 253;
 const RT_SCOPE_HOST = 254;
@@ -71,7 +69,6 @@ export interface KernelRoute {
   readonly nextHops: readonly NextHop[];
   readonly metric: number;
   readonly preferredSource?: string;
-  readonly mtu?: number;
 }
 
 /** A route straight onto a link, such as `local default dev lo`. */
@@ -109,7 +106,6 @@ export function decodeRoute({ payload }: Message): KernelRoute | undefined {
     nextHops: decodeNextHops(attributes, family),
     metric: attributes.u32(RTA_PRIORITY) ?? 0,
     preferredSource: attributes.address(RTA_PREFSRC, family),
-    mtu: attributes.nested(RTA_METRICS)?.u32(RTAX_MTU),
   };
 }
 
