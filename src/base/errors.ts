@@ -24,3 +24,7 @@ export function describeError(error: unknown): string {
 export function errorCode(error: unknown): string | undefined {
   return error instanceof Error && 'code' in error && typeof error.code === 'string' ? error.code : undefined;
 }
+
+export function hasCode(error: unknown, codes: readonly string[]): boolean {
+  return codes.includes(errorCode(error) ?? '');
+}

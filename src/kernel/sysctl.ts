@@ -1,15 +1,12 @@
-import { readFileSync, writeFileSync } from 'node:fs';
-import { describeError, errorCode } from '../base/errors.js';
+import { writeFileSync } from 'node:fs';
+import { describeError } from '../base/errors.js';
 import type { Logger } from '../base/log.js';
+import { readProcFile } from './proc.js';
 
 /** `name` is the path under /proc/sys, since link names may hold dots. Undefined when the kernel has no such setting. */
 export function readSysctl(name: string): number | undefined {
-  try {
-    return Number.parseInt(readFileSync(`/proc/sys/${name}`, 'utf8'), 10);
-  } catch (error) {
-    if (errorCode(error) === 'ENOENT') return undefined;
-    throw error;
-  }
+  const text = readProcFile(`/proc/sys/${name}`);
+  return text === undefined ? undefined : Number.parseInt(text, 10);
 }
 
 /** Writes only a value that differs. A failure is a warning, since /proc/sys is read-only in many containers. */

@@ -1,10 +1,11 @@
 // Reads and writes the lists in which rules remember each endpoint's clients: our ipsets, and `recent` lists, which are
 // kube-proxy's and our own where there is no ipset.
 import { createHash } from 'node:crypto';
-import { existsSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { existsSync, readdirSync, writeFileSync } from 'node:fs';
 import { canonicalAddress, joinHostPort } from '../../base/address.js';
 import { addToIpset, listIpsetMembers, listIpsets } from '../../kernel/ipset/sets.js';
 import { netfilterSocket } from '../../kernel/netlink/socket.js';
+import { readProcFile } from '../../kernel/proc.js';
 import type { Endpoint, KnownClient, ServicePlan, ServicePort } from '../../model/plan.js';
 import { hashedName, nameInPort, setPrefix } from './names.js';
 
@@ -97,7 +98,6 @@ function kubeProxyList({ key }: ServicePlan, { name, protocol }: ServicePort, { 
 }
 
 function readRecentList(name: string): { address: string; seen: number }[] {
-  const path = `${RECENT_LISTS}/${name}`;
-  const lines = existsSync(path) ? readFileSync(path, 'latin1').matchAll(/^src=(\S+) .* last_seen: (\d+)/gm) : [];
+  const lines = (readProcFile(`${RECENT_LISTS}/${name}`) ?? '').matchAll(/^src=(\S+) .* last_seen: (\d+)/gm);
   return [...lines].map(([, text = '', seen]) => ({ address: canonicalAddress(text) ?? text, seen: Number(seen) }));
 }

@@ -1,7 +1,6 @@
 // Asks the kernel for each thing that the layout needs, in transactions that it checks and then takes back.
 import { release } from 'node:os';
 import type { Family } from '../../base/address.js';
-import { errorCode } from '../../base/errors.js';
 import { FLOW_LABEL } from '../../kernel/names.js';
 import { BatchError, isKernelWithoutNftables } from '../../kernel/nftables/batch.js';
 import { type Nftables, withNftables } from '../../kernel/nftables/client.js';
@@ -56,7 +55,7 @@ async function tryOut(nftables: Nftables, family: Family, rules: readonly Rule[]
     await nftables.rehearse(transaction);
     return undefined;
   } catch (error) {
-    if (error instanceof BatchError && LACKING.has(errorCode(error) ?? '')) return error;
+    if (error instanceof BatchError && LACKING.has(error.code)) return error;
     throw error;
   }
 }

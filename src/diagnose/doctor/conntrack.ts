@@ -1,7 +1,7 @@
 // The kernel's own counts of what it dropped, for this network namespace.
+import { readProcFile } from '../../kernel/proc.js';
 import { readSysctl } from '../../kernel/sysctl.js';
 import { counted, type Finding, setSysctl } from '../findings/finding.js';
-import { readProcFile } from '../read/programs.js';
 
 const LIMIT = 'net/netfilter/nf_conntrack_max';
 /** Entries expire all the time, so a full table is seldom caught at exactly its limit. */

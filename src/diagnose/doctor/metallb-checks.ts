@@ -2,12 +2,12 @@
 import { connect } from 'node:net';
 import { addressBytes, familyOf, joinHostPort } from '../../base/address.js';
 import { errorCode } from '../../base/errors.js';
+import { readProcFile } from '../../kernel/proc.js';
 import { linksTo } from '../../model/balancer/loops.js';
 import type { HostNetwork } from '../../model/options.js';
 import type { BgpSession } from '../../model/status.js';
 import { commandLine, type Finding } from '../findings/finding.js';
 import type { Inspection } from '../inspection.js';
-import { readProcFile } from '../read/programs.js';
 
 const DIAL_MS = 1500;
 const MOST_SOURCES = 8;

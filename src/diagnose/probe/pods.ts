@@ -1,12 +1,12 @@
 // The network namespaces of this node's pods, as far as this process may see and enter them.
-import { existsSync, readdirSync, readFileSync, statSync } from 'node:fs';
+import { readdirSync, statSync } from 'node:fs';
 import { type Peer, readAddress } from '../../base/address.js';
-import { errorCode } from '../../base/errors.js';
+import { hasCode } from '../../base/errors.js';
 import { NETLINK_ROUTE } from '../../kernel/netlink/framing.js';
 import { NetlinkSocket } from '../../kernel/netlink/socket.js';
+import { listProcesses, readProcFile } from '../../kernel/proc.js';
 import { listAddresses } from '../../kernel/routes/addresses.js';
 import { Namespace } from '../../kernel/sockets/namespace.js';
-import { listProcesses } from '../read/proxy-process.js';
 
 /** Where runtimes and `ip netns` keep those that have no process. */
 const MOUNTS = ['/run/netns', '/run/docker/netns', '/proc/1/root/run/netns'];
@@ -19,7 +19,7 @@ function unlessOutOfReach<T>(work: () => T): T | undefined {
   try {
     return work();
   } catch (error) {
-    if (OUT_OF_REACH.includes(errorCode(error) ?? '')) return undefined;
+    if (hasCode(error, OUT_OF_REACH)) return undefined;
     throw error;
   }
 }
@@ -59,10 +59,7 @@ export class PodNamespaces {
 
 /** Without a namespace, the node's own. */
 export function listeningSockets(protocol: 'TCP' | 'UDP', namespace?: Namespace): Peer[] {
-  const read = (name: string): string => {
-    const path = `/proc/thread-self/net/${name}`;
-    return existsSync(path) ? readFileSync(path, 'latin1') : '';
-  };
+  const read = (name: string): string => readProcFile(`/proc/thread-self/net/${name}`) ?? '';
   const readBoth = (): string => read(protocol.toLowerCase()) + read(`${protocol.toLowerCase()}6`);
   const lines = (namespace ? namespace.enter(readBoth) : readBoth()).matchAll(/^ *\d+: (\w+):(\w+) \S+ (\w+)/gm);
   return [...lines].flatMap(([, hex = '', port = '', state]) => {

@@ -1,7 +1,7 @@
 // The rules of one iptables backend, from its save program. Chains are parsed only when a walk enters them.
 import type { Family } from '../../base/address.js';
 import { type BackendName, Iptables } from '../../kernel/iptables/programs.js';
-import { readProcFile } from './programs.js';
+import { readProcFile } from '../../kernel/proc.js';
 
 export type IptablesVariant = `iptables-${BackendName}`;
 

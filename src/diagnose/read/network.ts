@@ -2,10 +2,11 @@
 // The kernel is asked each question once, so that every replay of a walk sees the same state.
 import { FAMILIES, type Family, familyOf } from '../../base/address.js';
 import { type Cidr, cidrContains, parseCidr } from '../../base/cidr.js';
-import { errorCode } from '../../base/errors.js';
+import { hasCode } from '../../base/errors.js';
 import { cached } from '../../base/maps.js';
 import { NETLINK_ROUTE } from '../../kernel/netlink/framing.js';
 import { NetlinkSocket } from '../../kernel/netlink/socket.js';
+import { readProcFile } from '../../kernel/proc.js';
 import { listAddresses, listNeighbours, type Neighbour } from '../../kernel/routes/addresses.js';
 import { type Link, listLinks, readLinkElsewhere } from '../../kernel/routes/links.js';
 import {
@@ -16,7 +17,6 @@ import {
   RT_TABLE_LOCAL,
 } from '../../kernel/routes/routes.js';
 import { readSysctl } from '../../kernel/sysctl.js';
-import { readProcFile } from './programs.js';
 
 const IFLA_LINKINFO = 18;
 const IFLA_GROUP = 27;
@@ -125,7 +125,7 @@ export class Network {
         const leadsSomewhere = link && !['blackhole', 'unreachable', 'prohibit'].includes(type);
         return leadsSomewhere ? { type, link, gateway: hop?.gateway, preferredSource } : undefined;
       } catch (error) {
-        if (NO_ROUTE.includes(errorCode(error) ?? '')) return undefined;
+        if (hasCode(error, NO_ROUTE)) return undefined;
         throw error;
       }
     });

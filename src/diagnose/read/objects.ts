@@ -1,5 +1,5 @@
 // The cluster's objects: from their source or, on a node that cannot reach it, as the running Fairlead last saw them.
-import { describeError, errorCode } from '../../base/errors.js';
+import { describeError, hasCode } from '../../base/errors.js';
 import type { ClusterEvent } from '../../model/objects.js';
 import { type ClusterSnapshot, readCluster } from '../../source/open.js';
 import type { ClusterLocation } from './proxy-process.js';
@@ -34,7 +34,7 @@ export async function readObjects(
       }),
     };
   } catch (error) {
-    const lacksAccess = ['NO_CLUSTER', 'BAD_CREDENTIALS'].includes(errorCode(error) ?? '');
+    const lacksAccess = hasCode(error, ['NO_CLUSTER', 'BAD_CREDENTIALS']);
     const currentAt = proxy?.status?.currentAt;
     const canGoOn = currentAt !== undefined || (proxy && mayBeEmpty && !lacksAccess);
     if (source.kind === 'manifests' || !canGoOn || (lacksAccess && !isProxysOwn)) throw error;

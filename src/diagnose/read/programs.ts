@@ -1,6 +1,5 @@
-// Reads what listing programs print, and files under /proc.
+// Reads what listing programs print.
 import { execFile } from 'node:child_process';
-import { readFileSync } from 'node:fs';
 import { promisify } from 'node:util';
 import { errorCode, FairleadError } from '../../base/errors.js';
 
@@ -16,15 +15,5 @@ export async function listWith(program: string, args: readonly string[]): Promis
   } catch (error) {
     if (errorCode(error) === 'ENOENT') return undefined;
     throw new FairleadError('CANNOT_LOOK', `${program} failed`, { cause: error });
-  }
-}
-
-/** Undefined when the kernel has no such file, or when the process that it describes is gone. */
-export function readProcFile(path: string): string | undefined {
-  try {
-    return readFileSync(path, 'utf8');
-  } catch (error) {
-    if (errorCode(error) === 'ENOENT' || errorCode(error) === 'ESRCH') return undefined;
-    throw error;
   }
 }

@@ -1,14 +1,12 @@
 // The proxy as a process: which one it is, and what its command line says.
-import { readdirSync, readlinkSync } from 'node:fs';
 import { basename, resolve } from 'node:path';
-import { errorCode } from '../../base/errors.js';
 import { pathInRoot } from '../../base/in-root.js';
 import { parseArguments } from '../../config/flags.js';
 import { type ConfigFile, readConfigFile } from '../../config/read-file.js';
 import type { Settings } from '../../config/settings.js';
 import { PROXY_FLAGS } from '../../config/table.js';
+import { listProcesses, readProcessLink, readProcFile, sharesNamespace } from '../../kernel/proc.js';
 import type { ApiLocation, ManifestSettings } from '../../source/open.js';
-import { readProcFile } from './programs.js';
 
 const ONE_SHOT_FLAGS = /^--(cleanup|hand-back|init-only|write-config-to|version|help)(=(?!false)|$)/;
 const CAP_NET_ADMIN = 1n << 12n;
@@ -34,25 +32,11 @@ interface ProxyProcess {
   readonly isLikeUs: boolean;
 }
 
-export const listProcesses = (): string[] => readdirSync('/proc').filter((name) => /^\d+$/.test(name));
-
-/** Undefined for a process that is gone, or that belongs to another user. */
-function linkOf(pid: string, name: string): string | undefined {
-  try {
-    return readlinkSync(`/proc/${pid}/${name}`);
-  } catch (error) {
-    if (['ENOENT', 'ESRCH', 'EACCES', 'EPERM'].includes(errorCode(error) ?? '')) return undefined;
-    throw error;
-  }
-}
-
 /** Fairlead first. */
 export function findProcesses(): ProxyProcess[] {
   const found: (ProxyProcess & { readonly parent: number })[] = [];
-  const shares = (pid: string, kind: 'net' | 'mnt' | 'user'): boolean =>
-    linkOf(pid, `ns/${kind}`) === linkOf('self', `ns/${kind}`);
   for (const pid of listProcesses()) {
-    if (Number(pid) === process.pid || !shares(pid, 'net')) continue;
+    if (Number(pid) === process.pid || !sharesNamespace(pid, 'net')) continue;
     const words = (readProcFile(`/proc/${pid}/cmdline`) ?? '').split('\0').slice(0, -1);
     const isScript = /^node(js)?$/.test(basename(words[0] ?? ''));
     const start = isScript ? words.findIndex((word, index) => index > 0 && !word.startsWith('-')) : 0;
@@ -62,8 +46,8 @@ export function findProcesses(): ProxyProcess[] {
     const status = readProcFile(`/proc/${pid}/status`) ?? '';
     const field = (name: string): string => new RegExp(`^${name}:\\s*(\\S+)`, 'm').exec(status)?.[1] ?? '0';
     // Anyone can take the name, and we are about to open the files that this process names.
-    if (!(BigInt(`0x${field('CapEff')}`) & CAP_NET_ADMIN) || !shares(pid, 'user')) continue;
-    const folder = linkOf(pid, 'cwd');
+    if (!(BigInt(`0x${field('CapEff')}`) & CAP_NET_ADMIN) || !sharesNamespace(pid, 'user')) continue;
+    const folder = readProcessLink(pid, 'cwd');
     if (folder === undefined) continue;
     found.push({
       pid: Number(pid),
@@ -72,7 +56,7 @@ export function findProcesses(): ProxyProcess[] {
       args,
       folder,
       isStopped: field('State') === 'T',
-      isLikeUs: shares(pid, 'mnt') && Number(field('Uid')) === process.geteuid?.(),
+      isLikeUs: sharesNamespace(pid, 'mnt') && Number(field('Uid')) === process.geteuid?.(),
     });
   }
   // Until it has started its program, a child looks like its parent.

@@ -1,7 +1,7 @@
 // A table that turns on the kernel's rule tracing for chosen packets. From Linux 5.13 on, the kernel removes it when
 // our socket closes, so it cannot outlive the process, however that ends.
 import { type Family, familyOf, type Protocol } from '../../base/address.js';
-import { describeError, errorCode } from '../../base/errors.js';
+import { describeError, hasCode } from '../../base/errors.js';
 import { NETLINK_NETFILTER } from '../../kernel/netlink/framing.js';
 import { Subscription } from '../../kernel/netlink/subscription.js';
 import { Nftables, removalOf } from '../../kernel/nftables/client.js';
@@ -100,7 +100,7 @@ export class Tracer {
       await this.#client.commit(transaction);
       if (!isOwned) this.#unowned.push(table);
     } catch (error) {
-      if (!isOwned || !['EOPNOTSUPP', 'EINVAL'].includes(errorCode(error) ?? '')) throw error;
+      if (!isOwned || !hasCode(error, ['EOPNOTSUPP', 'EINVAL'])) throw error;
       await this.#install(table, rules, false);
     }
   }

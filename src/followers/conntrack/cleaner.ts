@@ -3,7 +3,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Protocol } from '../../base/address.js';
 import { containedIn } from '../../base/cidr.js';
-import { errorCode } from '../../base/errors.js';
+import { hasCode } from '../../base/errors.js';
 import { Task } from '../../base/task.js';
 import { deleteFlows, type Flow, listFlows } from '../../kernel/conntrack/flows.js';
 import { NETLINK_NETFILTER, NETLINK_ROUTE } from '../../kernel/netlink/framing.js';
@@ -203,7 +203,7 @@ async function localAmong(addresses: ReadonlySet<string>): Promise<Set<string>> 
   return withSocket(NETLINK_ROUTE, async (socket) => {
     for (const destination of addresses) {
       const route = await lookUpRoute(socket, { destination }).catch((error) =>
-        NO_WAY.includes(errorCode(error) ?? '') ? undefined : Promise.reject(error),
+        hasCode(error, NO_WAY) ? undefined : Promise.reject(error),
       );
       if (route?.type === 'local') local.add(destination);
     }

@@ -1,10 +1,10 @@
 // Finds a kube-proxy in our network namespace, and asks how far it is. Two proxies would undo each other's rules.
-import { existsSync, readdirSync, readFileSync, readlinkSync } from 'node:fs';
+import { existsSync } from 'node:fs';
 import { get } from 'node:http';
 import { basename } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { FAMILIES, type Family, joinHostPort } from '../../base/address.js';
-import { errorCode } from '../../base/errors.js';
+import { listProcesses, readProcessLink, readProcFile, sharesNamespace } from '../../kernel/proc.js';
 import { MODE_NAMES, type ModeName } from '../../model/options.js';
 
 interface Address {
@@ -26,7 +26,7 @@ const LAST_SYNC = /^kubeproxy_sync_proxy_rules_last_timestamp_seconds(?:\{ip_fam
  * program, its metrics port gives it away: at the address in our own settings, which are usually its, or the default.
  */
 export async function findRunningKubeProxy(metricsAddress?: Address): Promise<string | undefined> {
-  const pid = readdirSync('/proc').find((name) => /^\d+$/.test(name) && isKubeProxyBesideUs(name));
+  const pid = listProcesses().find(isKubeProxyBesideUs);
   if (pid !== undefined) return `kube-proxy is running as process ${pid}`;
   for (const address of metricsAddresses(metricsAddress)) {
     const [metrics, place] = [await askMetricsPort(address, '/metrics'), joinHostPort(address.host, address.port)];
@@ -83,16 +83,8 @@ function metricsAddresses(configured?: Address): Address[] {
 
 /** By its executable, since Fairlead itself may be started under kube-proxy's name. */
 function isKubeProxyBesideUs(pid: string): boolean {
-  try {
-    return (
-      /^kube-proxy(?: \(deleted\))?$/.test(basename(readlinkSync(`/proc/${pid}/exe`))) &&
-      readlinkSync(`/proc/${pid}/ns/net`) === readlinkSync('/proc/self/ns/net')
-    );
-  } catch (error) {
-    // It has ended, is a kernel thread, or is not ours to look at.
-    if (['ENOENT', 'ESRCH', 'EACCES', 'EPERM'].includes(errorCode(error) ?? '')) return false;
-    throw error;
-  }
+  const program = basename(readProcessLink(pid, 'exe') ?? '');
+  return /^kube-proxy(?: \(deleted\))?$/.test(program) && sharesNamespace(pid, 'net');
 }
 
 /** Fairlead serves the same metrics, but not those of Go's runtime. */
@@ -106,9 +98,7 @@ export function isPrivilegedPort(port: number): boolean {
     `:${port.toString(16).padStart(4, '0')} \\w+:0000 0A \\S+ \\S+ \\S+ +(?:0|${process.geteuid?.()}) `,
     'i',
   );
-  return ['tcp', 'tcp6'].some(
-    (table) => existsSync(`/proc/net/${table}`) && listener.test(readFileSync(`/proc/net/${table}`, 'latin1')),
-  );
+  return ['tcp', 'tcp6'].some((table) => listener.test(readProcFile(`/proc/net/${table}`) ?? ''));
 }
 
 /** Undefined when nothing listens. Silence gives an empty answer. */

@@ -1,6 +1,6 @@
 // Creating, reading and removing ipsets, after <linux/netfilter/ipset/ip_set.h>. Sockets are NETLINK_NETFILTER.
 import { type Family, familyOf } from '../../base/address.js';
-import { errorCode } from '../../base/errors.js';
+import { hasCode } from '../../base/errors.js';
 import { ADDRESS_FAMILY, type Message, NLM_F_DUMP } from '../netlink/framing.js';
 import { Attributes, required } from '../netlink/reader.js';
 import type { NetlinkSocket } from '../netlink/socket.js';
@@ -52,7 +52,7 @@ export async function listIpsets(socket: NetlinkSocket): Promise<string[]> {
   try {
     return await socket.dump('list ipsets', namesOnly, (reply) => required(topLevel(reply).string(TOP.name), 'a name'));
   } catch (error) {
-    if (NO_SUBSYSTEM.includes(errorCode(error) ?? '')) return [];
+    if (hasCode(error, NO_SUBSYSTEM)) return [];
     throw error;
   }
 }

@@ -1,12 +1,12 @@
 // x_tables answers through socket options: see <linux/netfilter_ipv4/ip_tables.h>.
 
-import { closeSync, readFileSync } from 'node:fs';
+import { closeSync } from 'node:fs';
 import { constants } from 'node:os';
 import koffi from 'koffi';
 import type { Family } from '../../base/address.js';
-import { errorCode } from '../../base/errors.js';
 import { NetlinkError } from '../netlink/errors.js';
 import { ADDRESS_FAMILY } from '../netlink/framing.js';
+import { readProcFile } from '../proc.js';
 import { libc, socket } from '../sockets/libc.js';
 import { BUILT_IN_CHAINS, type Inspector, type TableName } from './ruleset.js';
 
@@ -42,12 +42,7 @@ export class LegacyInspector implements Inspector {
   }
 
   async hasTable(table: TableName): Promise<boolean> {
-    try {
-      return readFileSync(OPTIONS[this.#family].tables, 'latin1').split('\n').includes(table);
-    } catch (error) {
-      if (errorCode(error) === 'ENOENT') return false;
-      throw error;
-    }
+    return (readProcFile(OPTIONS[this.#family].tables) ?? '').split('\n').includes(table);
   }
 
   async hasChain(table: TableName, chain: string): Promise<boolean> {

@@ -5,7 +5,7 @@ import { delimiter, join } from 'node:path';
 import { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import type { Family } from '../../base/address.js';
-import { errorCode, FairleadError } from '../../base/errors.js';
+import { errorCode, FairleadError, hasCode } from '../../base/errors.js';
 import { LegacyInspector } from './legacy-backend.js';
 import { NftInspector, readGeneration } from './nft-backend.js';
 import {
@@ -233,7 +233,7 @@ export class Iptables {
 /** A program that stops reading says why in its exit status. */
 function unlessEndedEarly(error: unknown): void {
   const codes = ['EPIPE', 'ECONNRESET', 'ERR_STREAM_PREMATURE_CLOSE', 'ERR_STREAM_DESTROYED'];
-  if (!codes.includes(errorCode(error) ?? '')) throw error;
+  if (!hasCode(error, codes)) throw error;
 }
 
 function* inBatches(chains: readonly string[]): Generator<readonly string[]> {

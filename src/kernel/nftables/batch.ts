@@ -1,4 +1,4 @@
-import { errorCode, FairleadError } from '../../base/errors.js';
+import { FairleadError, hasCode } from '../../base/errors.js';
 import { Pacer } from '../../base/task.js';
 import { type NetlinkError, UnencodableError } from '../netlink/errors.js';
 import { MessageWriter } from '../netlink/writer.js';
@@ -97,7 +97,7 @@ export function isStuckObject(error: unknown): boolean {
 
 /** How the kernel answers when it has no netfilter netlink, or no nf_tables. */
 export function isKernelWithoutNftables(error: unknown): boolean {
-  return ['EPROTONOSUPPORT', 'EOPNOTSUPP', 'EINVAL'].includes(errorCode(error) ?? '');
+  return hasCode(error, ['EPROTONOSUPPORT', 'EOPNOTSUPP', 'EINVAL']);
 }
 
 /** For `catch` after a listing: such a kernel holds nothing. */

@@ -1,6 +1,6 @@
 import { ADDRESS_BYTES, type Family, familyOf, readAddress } from '../../base/address.js';
 import { type Cidr, formatCidr, singleAddressCidr } from '../../base/cidr.js';
-import { errorCode } from '../../base/errors.js';
+import { hasCode } from '../../base/errors.js';
 import { MalformedMessageError } from '../netlink/errors.js';
 import {
   ADDRESS_FAMILY,
@@ -138,7 +138,7 @@ export async function lookUpRoute(socket: NetlinkSocket, query: RouteQuery): Pro
 /** Undefined where a route says that there is none, too. */
 export function findRoute(socket: NetlinkSocket, query: RouteQuery): Promise<KernelRoute | undefined> {
   return lookUpRoute(socket, query).catch((error) => {
-    if (NO_ROUTE.includes(errorCode(error) ?? '')) return undefined;
+    if (hasCode(error, NO_ROUTE)) return undefined;
     throw error;
   });
 }

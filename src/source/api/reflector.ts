@@ -2,7 +2,7 @@
 // read of the server's present state says so, as after etcd was restored from a backup.
 import { setTimeout as delay } from 'node:timers/promises';
 import { isSameData } from '../../base/equal.js';
-import { describeError, errorCode, FairleadError } from '../../base/errors.js';
+import { describeError, FairleadError, hasCode } from '../../base/errors.js';
 import type { Logger } from '../../base/log.js';
 import { Backoff } from '../../base/task.js';
 import type { ClusterEvent } from '../../model/objects.js';
@@ -290,5 +290,5 @@ export class Reflector {
 /** After a lost connection or a busy server the watch can resume. After these, it would only fail the same way. */
 function needsList(error: unknown): boolean {
   if (error instanceof ApiError) return error.isVersionUnavailable || ![401, 403, 429, 502, 503].includes(error.status);
-  return ['MALFORMED', 'INVALID_FIELD', 'LIMIT_EXCEEDED', 'STALE', 'SHORT_WATCH'].includes(errorCode(error) ?? '');
+  return hasCode(error, ['MALFORMED', 'INVALID_FIELD', 'LIMIT_EXCEEDED', 'STALE', 'SHORT_WATCH']);
 }

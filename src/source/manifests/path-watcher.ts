@@ -1,6 +1,6 @@
 import { type FSWatcher, lstatSync, readlinkSync, watch } from 'node:fs';
 import { isAbsolute, join } from 'node:path';
-import { describeError, errorCode } from '../../base/errors.js';
+import { describeError, hasCode } from '../../base/errors.js';
 import type { Logger } from '../../base/log.js';
 import { isManifestName } from './files.js';
 
@@ -82,7 +82,7 @@ export class PathWatcher {
   }
 
   #report(error: unknown): void {
-    if (this.#hasWarned || EXPECTED_FAULTS.includes(errorCode(error) ?? '')) return;
+    if (this.#hasWarned || hasCode(error, EXPECTED_FAULTS)) return;
     this.#hasWarned = true;
     this.#log.warn('Cannot watch the manifests, so changes are found by polling', { error: describeError(error) });
   }
