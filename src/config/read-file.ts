@@ -1,11 +1,10 @@
-import { open } from 'node:fs/promises';
+import { createReadStream } from 'node:fs';
 import { getSystemErrorMap } from 'node:util';
 import { decodeText, TextError } from '../base/text.js';
 import { ConfigError } from './errors.js';
 
 /** A ConfigMap holds no more. */
 const LARGEST_FILE_BYTES = 1024 * 1024;
-const CHUNK_BYTES = 4096;
 
 export interface ConfigFile {
   readonly path: string;
@@ -32,17 +31,5 @@ export function placedInFile(path: string, error: unknown): unknown {
 
 /** In pieces, since a pipe such as /dev/stdin has no size to check beforehand. */
 async function readPastLimit(path: string): Promise<Buffer> {
-  const file = await open(path);
-  try {
-    const chunks: Buffer[] = [];
-    for (let total = 0; total <= LARGEST_FILE_BYTES; ) {
-      const { buffer, bytesRead } = await file.read(Buffer.allocUnsafe(CHUNK_BYTES));
-      if (bytesRead === 0) break;
-      chunks.push(buffer.subarray(0, bytesRead));
-      total += bytesRead;
-    }
-    return Buffer.concat(chunks);
-  } finally {
-    await file.close();
-  }
+  return Buffer.concat(await createReadStream(path, { end: LARGEST_FILE_BYTES }).toArray());
 }
