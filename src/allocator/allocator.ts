@@ -3,7 +3,7 @@
 // A round reads the Lease, finishes the writes noted in it, lists the Services, notes its own writes in the Lease, and
 // only then makes them. Noting succeeds only if nobody has written the Lease since it was read, so the list lacks no
 // write of another's. And a write that is made late fails, because the Service's version has moved on.
-import { type Cidr, formatCidr, parseCidr } from '../base/cidr.js';
+import { type Cidr, formatCidr, parseCidrs } from '../base/cidr.js';
 import type { Logger } from '../base/log.js';
 import { Task } from '../base/task.js';
 import { type Allocation, allocate } from '../model/balancer/allocation.js';
@@ -113,16 +113,15 @@ export class Allocator {
 
   #record(event: ClusterEvent): void {
     if (this.#options.resources?.takes(event)) return;
-    const cidrsOf = (texts: readonly string[] = []): Cidr[] => texts.flatMap((text) => parseCidr(text) ?? []);
     const owner = `${event.kind} ${event.key}`;
     if (event.kind === 'ServiceCIDR')
-      this.#reserve(owner, reservedBy(cidrsOf(event.object?.cidrs), 'the Service range'));
+      this.#reserve(owner, reservedBy(parseCidrs(event.object?.cidrs ?? []), 'the Service range'));
     if (event.kind !== 'Node') return;
     const own = (event.object ? addressesOf(event.object) : []).map((first) => ({
       range: { first, last: first },
       what: `the node ${event.key}`,
     }));
-    this.#reserve(owner, [...own, ...reservedBy(cidrsOf(event.object?.podCIDRs), "the pods' range")]);
+    this.#reserve(owner, [...own, ...reservedBy(parseCidrs(event.object?.podCIDRs ?? []), "the pods' range")]);
   }
 
   #reserve(owner: string, all: readonly Reserved[]): void {

@@ -5,6 +5,8 @@ export type Family = 'IPv4' | 'IPv6';
 export type Protocol = 'TCP' | 'UDP' | 'SCTP';
 
 export const FAMILIES: readonly Family[] = ['IPv4', 'IPv6'];
+/** The iptables mode lays out its chains in this order. */
+export const PROTOCOLS: readonly Protocol[] = ['TCP', 'UDP', 'SCTP'];
 export const ADDRESS_BYTES: Readonly<Record<Family, number>> = { IPv4: 4, IPv6: 16 };
 
 const OCTET = '(?:25[0-5]|2[0-4]\\d|1\\d\\d|[1-9]?\\d)';
@@ -73,6 +75,14 @@ export function readAddress(family: Family, source: Buffer, offset = 0): string 
   return [value >>> 24, (value >>> 16) & 0xff, (value >>> 8) & 0xff, value & 0xff].join('.');
 }
 
+export function numberOf(address: string): bigint {
+  return BigInt(`0x${addressBytes(address).toString('hex')}`);
+}
+
+export function addressAt(family: Family, number: bigint): string {
+  return readAddress(family, Buffer.from(number.toString(16).padStart(ADDRESS_BYTES[family] * 2, '0'), 'hex'));
+}
+
 /** One end of a connection. */
 export interface Peer {
   readonly address: string;
@@ -84,6 +94,10 @@ export interface Peer {
 export function joinHostPort(address: string, port: number): string {
   return address.includes(':') ? `[${address}]:${port}` : `${address}:${port}`;
 }
+
+export const formatPeer = ({ address, port }: Peer): string => joinHostPort(address, port);
+
+export const samePeer = (one: Peer, other: Peer): boolean => one.address === other.address && one.port === other.port;
 
 function parseOctets(text: string): number[] | undefined {
   if (!/^\d+(?:\.\d+){3}$/.test(text)) return undefined;

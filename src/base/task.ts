@@ -28,7 +28,7 @@ export class Backoff {
 export interface TaskOptions {
   run(): Promise<void> | void;
   /** `isRepeat` when the run before failed in the same words, which need not be logged again. */
-  onError(error: unknown, failure: { readonly retryInMs: number; readonly isRepeat: boolean }): void;
+  onError(error: unknown, failure: { readonly isRepeat: boolean }): void;
   /** The delay after a failure doubles from the first to the cap. */
   readonly retry?: { readonly firstMs: number; readonly capMs: number };
   /** How many milliseconds must pass between a run that took so long and the next. */
@@ -91,11 +91,11 @@ export class Task {
       this.#failure = undefined;
       return this.#options.rest?.(performance.now() - startedAt) ?? 0;
     } catch (error) {
-      const [retryInMs, failure] = [this.#backoff.nextDelayMs(), describeError(error)];
-      this.#options.onError(error, { retryInMs, isRepeat: failure === this.#failure });
+      const failure = describeError(error);
+      this.#options.onError(error, { isRepeat: failure === this.#failure });
       this.#failure = failure;
       this.#isRequested = true;
-      return retryInMs;
+      return this.#backoff.nextDelayMs();
     }
   }
 }

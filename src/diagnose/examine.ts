@@ -1,5 +1,5 @@
 // Follows one client's connection to one frontend through the kernel, and says what is wrong with it.
-import { FAMILIES } from '../base/address.js';
+import { FAMILIES, samePeer } from '../base/address.js';
 import { cached } from '../base/maps.js';
 import { type Flow, listFlows } from '../kernel/conntrack/flows.js';
 import type { ListedRule } from '../kernel/nftables/listing.js';
@@ -13,7 +13,6 @@ import type { RuleRef } from './read/rule-text.js';
 import { decisionAt, endpointsOf } from './target.js';
 import { type Doubt, type Limits, leavesOf, select } from './walk/choices.js';
 import { followFlow, type Journey } from './walk/journey.js';
-import { samePeer } from './walk/packet.js';
 
 export interface Symptom {
   readonly problem: Problem;

@@ -1,11 +1,10 @@
 // Compares the way that the kernel would take a connection with the way that the plan asks for.
-import type { Peer } from '../base/address.js';
+import { formatPeer, type Peer, samePeer } from '../base/address.js';
 import type { FrontendDecision } from '../model/decide.js';
 import type { Endpoint } from '../model/plan.js';
 import type { Ownership } from './ownership.js';
 import type { RuleRef } from './read/rule-text.js';
 import { isDelivered, type Journey, type LegResult, translationsOf } from './walk/journey.js';
-import { formatPeer, samePeer } from './walk/packet.js';
 import type { Ending } from './walk/travel.js';
 
 type Obstacle = Exclude<Ending, { kind: 'left' | 'arrived' | 'empty-virtual-server' | 'dropped' | 'rejected' }>;

@@ -6,6 +6,7 @@ import {
   familyOf,
   joinHostPort,
   type Peer,
+  PROTOCOLS,
   type Protocol,
 } from '../base/address.js';
 import { ConfigError, closest } from '../config/errors.js';
@@ -163,9 +164,6 @@ export function matchesFor(inspection: Inspection, target: AskedAbout, only?: Pr
       ? { ...decision.match, frontend: { ...decision.match.frontend, address: peer.address } }
       : [];
   };
-  const all =
-    'key' in target
-      ? matchesOf(inspection, target)
-      : (['TCP', 'UDP', 'SCTP'] as const).flatMap((protocol) => at(target, protocol));
+  const all = 'key' in target ? matchesOf(inspection, target) : PROTOCOLS.flatMap((protocol) => at(target, protocol));
   return all.filter(({ port }) => (only ?? port.protocol) === port.protocol);
 }

@@ -6,7 +6,7 @@ import {
   cidrsOfFamily,
   cidrsOverlap,
   disjointCidrs,
-  parseCidr,
+  parseCidrs,
   singleAddressCidr,
 } from '../base/cidr.js';
 import type { Capabilities } from './capabilities.js';
@@ -47,16 +47,12 @@ export function planNode(family: Family, facts: NodeFacts, isClusterIP: (address
   const nodeAddresses = nodeAddressesOf(node, options.nodeAddressOverride).filter((address) => !isLoopback(address));
   const podDetector = detectorFor(family, facts);
   const seesOtherNodesPods = options.detectLocal.mode === 'ClusterCIDR' && podDetector?.kind === 'source';
-  const serviceCIDRs = disjointCidrs(
-    parseCidrs(
-      facts.serviceCIDRs.flatMap(({ cidrs }) => cidrs),
-      family,
-    ),
-  );
+  const declared = facts.serviceCIDRs.flatMap(({ cidrs }) => parseCidrs(cidrs));
+  const serviceCIDRs = disjointCidrs(cidrsOfFamily(declared, family));
   const routes = facts.host.routes.filter(({ link }) => link !== IPVS_LINK);
   const pods = [
     ...(podDetector?.kind === 'source' ? [podDetector.cidr] : []),
-    ...parseCidrs(node?.podCIDRs ?? [], family),
+    ...cidrsOfFamily(parseCidrs(node?.podCIDRs ?? []), family),
   ];
   const ranges = nodePortRanges(family, facts, nodeAddresses);
   const listed = listNodePortAddresses(family, facts, ranges).filter((address) => !isClusterIP(address));
@@ -85,18 +81,11 @@ export function servesNodePorts({ nodePortAddresses }: NodeRules, address: strin
   return isLocal && (nodePortAddresses === 'all' || !isLoopback(address));
 }
 
-function parseCidrs(texts: readonly string[], family: Family): Cidr[] {
-  const cidrs = texts.flatMap((text) => parseCidr(text) ?? []);
-  return cidrsOfFamily(cidrs, family);
-}
-
 function detectorFor(family: Family, { options: { detectLocal }, node }: NodeFacts): PodDetector | undefined {
   if (detectLocal.mode === 'BridgeInterface') return { kind: 'link', name: detectLocal.name };
   if (detectLocal.mode === 'InterfaceNamePrefix') return { kind: 'linkPrefix', prefix: detectLocal.prefix };
-  const [cidr] =
-    detectLocal.mode === 'NodeCIDR'
-      ? parseCidrs(node?.podCIDRs ?? [], family)
-      : cidrsOfFamily(detectLocal.cidrs, family);
+  const cidrs = detectLocal.mode === 'NodeCIDR' ? parseCidrs(node?.podCIDRs ?? []) : detectLocal.cidrs;
+  const [cidr] = cidrsOfFamily(cidrs, family);
   return cidr && { kind: 'source', cidr };
 }
 

@@ -1,6 +1,6 @@
 // The annotation that adds whole ranges of ports to a Service, and the arithmetic of such spans.
 
-import type { Protocol } from '../base/address.js';
+import { PROTOCOLS, type Protocol } from '../base/address.js';
 import type { DeclaredPort } from './objects.js';
 import { quoteBriefly } from './weights.js';
 
@@ -15,7 +15,6 @@ export const SAME_PORT = 0;
 
 const MOST_RANGES = 16;
 const LONGEST_TEXT = 2000;
-const PROTOCOLS: readonly Protocol[] = ['TCP', 'UDP', 'SCTP'];
 const PORTS = String.raw`(?<first>\d+)(?: ?[-–—:] ?(?<last>\d+))?`;
 const FORMS = [`(?<name>[a-z]+)(?: ?[/:] ?| )${PORTS}`, `${PORTS}(?: ?/ ?| )(?<name>[a-z]+)`].map(
   (form) => new RegExp(`^${form}(?: |$)`, 'i'),

@@ -29,6 +29,12 @@ export function weightedSlots(endpoints: readonly Endpoint[]): readonly Endpoint
     .map(({ endpoint }) => endpoint);
 }
 
+/** The same turns, from another start. */
+export function rotate<T>(slots: readonly T[], by: number): T[] {
+  const first = by % slots.length;
+  return [...slots.slice(first), ...slots.slice(0, first)];
+}
+
 /** How many of `weightedSlots` each endpoint gets. */
 export function weightedSlotCounts(endpoints: readonly Endpoint[]): number[] {
   const divisor = endpoints.reduce((common, { weight }) => greatestCommonDivisor(common, weight), 0);

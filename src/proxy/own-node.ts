@@ -1,6 +1,6 @@
 // What the proxy knows of its own Node object, and what start-up needs from it.
 import { type Family, familyOf } from '../base/address.js';
-import { parseCidr } from '../base/cidr.js';
+import { parseCidrs } from '../base/cidr.js';
 import { FairleadError } from '../base/errors.js';
 import type { Logger } from '../base/log.js';
 import { nodeAddressesOf } from '../model/node-rules.js';
@@ -86,7 +86,7 @@ export class OwnNode {
   checkPodFamily(isSingleStackHost: boolean): void {
     const { detectLocal } = this.#options;
     const isNodeCIDR = detectLocal.mode === 'NodeCIDR';
-    const fromNode = isNodeCIDR ? (this.#node?.podCIDRs ?? []).flatMap((text) => parseCidr(text) ?? []) : [];
+    const fromNode = isNodeCIDR ? parseCidrs(this.#node?.podCIDRs ?? []) : [];
     const cidrs = detectLocal.mode === 'ClusterCIDR' ? detectLocal.cidrs : fromNode;
     if (cidrs.length === 0 || cidrs.some(({ address }) => familyOf(address) === this.primaryFamily)) return;
     const field = isNodeCIDR ? "the Node's spec.podCIDRs" : 'clusterCIDR';

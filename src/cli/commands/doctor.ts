@@ -1,5 +1,5 @@
 import { writeFileSync } from 'node:fs';
-import type { Protocol } from '../../base/address.js';
+import { PROTOCOLS, type Protocol } from '../../base/address.js';
 import { toMilliseconds } from '../../base/duration.js';
 import { bool, duration, integer, path, text, texts } from '../../config/values.js';
 import { type ClusterReport, combine, surveyCluster } from '../../diagnose/cluster/survey.js';
@@ -62,7 +62,7 @@ type Line = CommandLine<typeof spec.flags>;
 function protocolsOf(words: readonly string[]): Protocol[] {
   if (String(words).toLowerCase() === 'none') return [];
   return words.map((word) => {
-    const protocol = (['TCP', 'UDP', 'SCTP'] as const).find((each) => each === word.trim().toUpperCase());
+    const protocol = PROTOCOLS.find((each) => each === word.trim().toUpperCase());
     if (protocol) return protocol;
     throw new UsageError(`--probes takes any of tcp, udp and sctp, or none, and not ${JSON.stringify(word)}`);
   });

@@ -1,11 +1,12 @@
 // Draws the way of each connection, from the client down to the endpoints.
+
+import { formatPeer } from '../../base/address.js';
 import { groupBy } from '../../base/maps.js';
 import type { ExplainedPath, Explanation } from '../../diagnose/explain/explain.js';
 import type { KernelOutcome, KernelView } from '../../diagnose/explain/kernel-view.js';
 import type { ListedEndpoint } from '../../diagnose/explain/plan-view.js';
 import { counted } from '../../diagnose/findings/finding.js';
 import { FRONTEND_NAMES } from '../../diagnose/target.js';
-import { formatPeer } from '../../diagnose/walk/packet.js';
 import { plain, style, table } from '../output.js';
 import { findingLines, indented, nodeLine, noteLines } from './findings.js';
 

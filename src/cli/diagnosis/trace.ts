@@ -1,7 +1,8 @@
 // Prints each traced packet hop by hop.
+
+import { formatPeer } from '../../base/address.js';
 import type { Fate, Hop, TracedPacket } from '../../diagnose/trace/hops.js';
 import type { TraceReport } from '../../diagnose/trace/trace.js';
-import { formatPeer } from '../../diagnose/walk/packet.js';
 import { plain, style } from '../output.js';
 import { findingLines, indented, nodeLine, noteLines } from './findings.js';
 

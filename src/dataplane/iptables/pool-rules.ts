@@ -4,7 +4,7 @@ import { hashesTo } from '../../kernel/iptables/bpf.js';
 import { rule } from '../../kernel/iptables/ruleset.js';
 import type { Endpoint } from '../../model/plan.js';
 import { SAME_PORT } from '../../model/port-ranges.js';
-import { maglevSlots, weightedSlots } from '../../model/slots.js';
+import { maglevSlots, rotate, weightedSlots } from '../../model/slots.js';
 
 /** One try at choosing. The last pick's condition always holds. */
 export interface Pick {
@@ -51,7 +51,7 @@ export function sourceHashPicks(endpoints: readonly Endpoint[], family: Family):
 
 /** Each rule takes every nth of the connections that reach it. */
 export function roundRobinPicks(endpoints: readonly Endpoint[], rotation: number): Pick[] {
-  const slots = rotatedSlots(endpoints, rotation);
+  const slots = rotate(weightedSlots(endpoints), rotation);
   return slots.map((endpoint, slot) => {
     const every = slots.length - slot;
     return { endpoint, condition: every === 1 ? '' : `-m statistic --mode nth --every ${every} --packet 0` };
@@ -68,7 +68,7 @@ export function lastingRoundRobinPicks(
   name: string,
   family: Family,
 ): Pick[] {
-  const slots = rotatedSlots(endpoints, rotation);
+  const slots = rotate(weightedSlots(endpoints), rotation);
   if (slots.length === 1) return randomPicks(endpoints);
   const recent = (action: string): string => recentMatch(action, name, family === 'IPv4' ? '0.0.0.0' : '::');
   const conditionAt = (turn: number): string => {
@@ -76,12 +76,6 @@ export function lastingRoundRobinPicks(
     return recent(turn === 0 ? '--set' : `--update --hitcount ${turn}`);
   };
   return slots.map((endpoint, turn) => ({ endpoint, condition: conditionAt(turn) })).reverse();
-}
-
-function rotatedSlots(endpoints: readonly Endpoint[], rotation: number): Endpoint[] {
-  const slots = weightedSlots(endpoints);
-  const start = rotation % slots.length;
-  return [...slots.slice(start), ...slots.slice(0, start)];
 }
 
 function recentMatch(action: string, list: string, mask: string): string {

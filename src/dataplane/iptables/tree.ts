@@ -1,6 +1,6 @@
 // Dispatch on a packet's destination through a shallow tree of chains: by address, and within one address by port.
 // The shape depends only on the entries, never on their history, so a restart arrives at the chains that are there.
-import { ADDRESS_BYTES, addressBytes, type Family, type Protocol, readAddress } from '../../base/address.js';
+import { ADDRESS_BYTES, addressAt, type Family, numberOf, PROTOCOLS, type Protocol } from '../../base/address.js';
 import type { Edits } from '../../kernel/iptables/ruleset.js';
 import { host, ports, range, rule } from '../../kernel/iptables/ruleset.js';
 import { isRange, type Span } from '../../model/port-ranges.js';
@@ -11,7 +11,6 @@ const DIGIT_BITS = 3;
 const LEAF_ENTRIES = 48;
 /** nf_tables allows 16 nested chains, and some come before and after the tree. */
 const MAX_DEPTH = 9;
-const PROTOCOLS: readonly Protocol[] = ['TCP', 'UDP', 'SCTP'];
 /** A port key is the protocol's index above the port, at the start of a digit. */
 const PROTOCOL_SHIFT = 18;
 /** From here on come ranges, and last the entry without a port. No chain below takes those, so single ports go first. */
@@ -28,7 +27,7 @@ export interface Entry {
 /** Without a port, the entry comes after all others of its address. */
 export function entryFor(address: string, rules: Entry['rules'], port?: Span & { protocol: Protocol }): Entry {
   return {
-    address: BigInt(`0x${addressBytes(address).toString('hex')}`),
+    address: numberOf(address),
     portKey: port
       ? (isRange(port) ? RANGES : 0) + (PROTOCOLS.indexOf(port.protocol) << PROTOCOL_SHIFT) + port.port
       : ANY_PORT,
@@ -155,10 +154,7 @@ function addressSplit(family: Family, shift: number): Split {
   return {
     scope: '',
     digitOf: ({ address }) => Number(BigInt.asUintN(DIGIT_BITS, address >> bigShift)),
-    matchFor: ({ address }) => {
-      const network = Buffer.from(((address >> bigShift) << bigShift).toString(16).padStart(bytes * 2, '0'), 'hex');
-      return range('-d', readAddress(family, network), bytes * 8 - shift);
-    },
+    matchFor: ({ address }) => range('-d', addressAt(family, (address >> bigShift) << bigShift), bytes * 8 - shift),
   };
 }
 

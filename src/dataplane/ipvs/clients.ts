@@ -1,5 +1,6 @@
 // Session affinity across a change of proxy or mode: IPVS keeps it in templates, one for each client and frontend.
-import type { Family } from '../../base/address.js';
+import { type Family, formatPeer } from '../../base/address.js';
+import { cached } from '../../base/maps.js';
 import { type IpvsClient, isIpvsLoaded } from '../../kernel/ipvs/client.js';
 import { serverName } from '../../kernel/ipvs/objects.js';
 import { addTemplates, listTemplates, type Template } from '../../kernel/ipvs/templates.js';
@@ -11,7 +12,7 @@ import { isRange } from '../../model/port-ranges.js';
 import { readTableClients } from '../nft-rules/clients.js';
 import { listBoundAddresses } from './kube-proxy.js';
 import { ownTable } from './record.js';
-import { destinationName, serverAddressOf, type WantedServer } from './wanted.js';
+import { serverAddressOf, type WantedServer } from './wanted.js';
 
 export async function readIpvsClients(
   family: Family,
@@ -41,12 +42,11 @@ export async function readIpvsClients(
 export function templatesFor(servers: readonly WantedServer[], clients: readonly KnownClient[]): Template[] {
   const byEndpoint = new Map<string, string[]>();
   for (const { service, portName, endpoint, address } of clients) {
-    const key = `${service}/${portName} ${destinationName(endpoint)}`;
-    byEndpoint.get(key)?.push(address) ?? byEndpoint.set(key, [address]);
+    cached(byEndpoint, `${service}/${portName} ${formatPeer(endpoint)}`, () => []).push(address);
   }
   return servers.flatMap(({ address: server, serviceKey, port, settings, destinations }) =>
     (settings.persistenceSeconds > 0 ? destinations : []).flatMap((destination) => {
-      const known = byEndpoint.get(`${serviceKey}/${port.name} ${destinationName(destination)}`) ?? [];
+      const known = byEndpoint.get(`${serviceKey}/${port.name} ${formatPeer(destination)}`) ?? [];
       return known.map((client) => ({ server, client, destination, seconds: settings.persistenceSeconds }));
     }),
   );

@@ -1,5 +1,6 @@
 // Which frontends nftables hands to IPVS. It translates the others itself, just as in nftables mode.
 
+import { formatPeer } from '../../base/address.js';
 import { serverName } from '../../kernel/ipvs/objects.js';
 import type { PoolName, ServicePlan, ServicePort } from '../../model/plan.js';
 import { isRange } from '../../model/port-ranges.js';
@@ -7,7 +8,7 @@ import { isTooLargeForIpvs, poolOfServer } from '../../model/schedulers.js';
 import type { DelegatedFrontend } from '../nft-rules/frontend.js';
 import { isDraining, type OwnedServer, type ServerStep } from './servers.js';
 import type { ServerState } from './transition.js';
-import { canSkipDraining, destinationName, serverAddressOf, serverNamesOf, type WantedServer } from './wanted.js';
+import { canSkipDraining, serverAddressOf, serverNamesOf, type WantedServer } from './wanted.js';
 
 /** The pool that a frontend's virtual server takes, by the server's name. */
 export type Delegation = (name: string) => PoolName | undefined;
@@ -58,8 +59,8 @@ export function poolDuring({ before, wanted, transition }: ServerStep): PoolName
 /** Masquerading would stop while connections still go to other nodes. */
 function narrowsToLocal(before: OwnedServer, wanted: WantedServer): boolean {
   if (wanted.pool !== 'local' || before.wanted?.pool === 'local') return false;
-  const staying = new Set(wanted.destinations.map(destinationName));
-  return before.state.destinations.some((one) => one.weight !== 0 && !staying.has(destinationName(one)));
+  const staying = new Set(wanted.destinations.map(formatPeer));
+  return before.state.destinations.some((one) => one.weight !== 0 && !staying.has(formatPeer(one)));
 }
 
 function canSchedule(state: ServerState): boolean {

@@ -1,5 +1,5 @@
 // Finds the draining destinations that can go without cutting a connection.
-import { type Family, joinHostPort } from '../../base/address.js';
+import { type Family, formatPeer } from '../../base/address.js';
 import { Pacer } from '../../base/task.js';
 import { type Flow, listFlows } from '../../kernel/conntrack/flows.js';
 import type { IpvsClient } from '../../kernel/ipvs/client.js';
@@ -9,7 +9,7 @@ import { withSocket } from '../../kernel/netlink/socket.js';
 import { PROTOCOL_NUMBERS } from '../../model/objects.js';
 import { isDraining, type OwnedServer, type ServerStep } from './servers.js';
 import { removal, reordering, type ServerTransition, withoutDestinations } from './transition.js';
-import { destinationName, hashesClients } from './wanted.js';
+import { hashesClients } from './wanted.js';
 
 /** After reading conntrack, it rests this many times as long. */
 const REST_FACTOR = 100;
@@ -48,7 +48,7 @@ export class DrainSurvey {
       const { name, address, wanted } = server;
       const hasEnded = (destination: ListedDestination): boolean =>
         destination.inactiveConnections === 0 ||
-        (address.protocol === PROTOCOL_NUMBERS.TCP && open?.has(`${name} ${destinationName(destination)}`) === false);
+        (address.protocol === PROTOCOL_NUMBERS.TCP && open?.has(`${name} ${formatPeer(destination)}`) === false);
       const isQuiet = destinations.every(({ activeConnections }) => activeConnections === 0);
       const transition = tidying(server, destinations.filter(isIdle).filter(hasEnded), isQuiet);
       return transition.operations.length > 0 ? { name, address, before: server, wanted, transition } : [];
@@ -78,7 +78,7 @@ export class DrainSurvey {
       this.#restUntil = Math.max(this.#restUntil, startedAt) + restMs;
       return open;
     });
-    return new Set(flows.map((flow) => `${nameOf(flow)} ${joinHostPort(flow.server.address, flow.server.port)}`));
+    return new Set(flows.map((flow) => `${nameOf(flow)} ${formatPeer(flow.server)}`));
   }
 }
 

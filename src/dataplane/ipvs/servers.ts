@@ -1,4 +1,6 @@
 // The virtual servers that are ours: what the kernel holds of each, and what it should hold.
+
+import { formatPeer } from '../../base/address.js';
 import { describeError } from '../../base/errors.js';
 import type { Logger } from '../../base/log.js';
 import { Pacer } from '../../base/task.js';
@@ -20,7 +22,7 @@ import {
   transitionTo,
   withoutDestinations,
 } from './transition.js';
-import { destinationName, hashesClients, type WantedServer } from './wanted.js';
+import { hashesClients, type WantedServer } from './wanted.js';
 
 /** Never mutated, so that work that began with one can tell whether it is still current. */
 export interface OwnedServer {
@@ -201,5 +203,5 @@ export class VirtualServers {
 }
 
 function fingerprint({ destinations }: ServerState): string {
-  return destinations.map((destination) => `${destinationName(destination)}*${destination.weight}`).join();
+  return destinations.map((destination) => `${formatPeer(destination)}*${destination.weight}`).join();
 }

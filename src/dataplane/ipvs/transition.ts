@@ -1,8 +1,9 @@
 // The operations that take one virtual server from what it is to what it should be, cutting no connection.
 
+import { formatPeer } from '../../base/address.js';
 import type { IpvsDestination, Operation, ServerAddress, ServerSettings } from '../../kernel/ipvs/objects.js';
 import { PROTOCOL_NUMBERS } from '../../model/objects.js';
-import { destinationName, type WantedServer } from './wanted.js';
+import type { WantedServer } from './wanted.js';
 
 /** What the kernel holds. */
 export interface ServerState {
@@ -32,11 +33,11 @@ export function transitionTo(wanted: WantedServer, state: ServerState | undefine
   if (!state) operations.push({ kind: 'addServer', server, settings });
   else if (!areSameSettings(state.settings, settings)) operations.push({ kind: 'setServer', server, settings });
 
-  const present = new Map(state?.destinations.map((destination) => [destinationName(destination), destination]));
+  const present = new Map(state?.destinations.map((destination) => [formatPeer(destination), destination]));
   const added: IpvsDestination[] = [];
   const leaving = new Map(present);
   for (const destination of wanted.destinations) {
-    const name = destinationName(destination);
+    const name = formatPeer(destination);
     const weight = present.get(name)?.weight;
     leaving.delete(name);
     if (weight === undefined) added.push(destination);
@@ -49,7 +50,7 @@ export function transitionTo(wanted: WantedServer, state: ServerState | undefine
   for (const destination of added.toReversed()) operations.push({ kind: 'addDestination', server, destination });
 
   // A UDP flow never ends by itself. Deleting its destination makes IPVS schedule it afresh.
-  const serving = new Set(leaving.size > 0 ? wanted.port.serving.map(destinationName) : []);
+  const serving = new Set(leaving.size > 0 ? wanted.port.serving.map(formatPeer) : []);
   for (const [name, destination] of leaving) {
     if (server.protocol === PROTOCOL_NUMBERS.UDP && !serving.has(name)) {
       operations.push({ kind: 'deleteDestination', server, destination });
@@ -82,10 +83,10 @@ export function withoutDestinations(
   state: ServerState,
   gone: readonly IpvsDestination[],
 ): Required<ServerTransition> {
-  const names = new Set(gone.map(destinationName));
+  const names = new Set(gone.map(formatPeer));
   return {
     operations: gone.map((destination) => ({ kind: 'deleteDestination', server, destination })),
-    state: { ...state, destinations: state.destinations.filter((kept) => !names.has(destinationName(kept))) },
+    state: { ...state, destinations: state.destinations.filter((kept) => !names.has(formatPeer(kept))) },
   };
 }
 
@@ -94,12 +95,12 @@ export function reordering(
   { address: server, destinations: wanted }: WantedServer,
   state: ServerState,
 ): ServerTransition {
-  const present = new Set(state.destinations.map(destinationName));
-  const destinations = wanted.filter((destination) => present.has(destinationName(destination)));
+  const present = new Set(state.destinations.map(formatPeer));
+  const destinations = wanted.filter((destination) => present.has(formatPeer(destination)));
   const moved = [...destinations];
   for (const destination of state.destinations.toReversed()) {
     const last = moved.at(-1);
-    if (last && destinationName(last) === destinationName(destination)) moved.pop();
+    if (last && formatPeer(last) === formatPeer(destination)) moved.pop();
   }
   const operations = moved.toReversed().flatMap((destination): Operation[] => [
     { kind: 'deleteDestination', server, destination },

@@ -1,5 +1,4 @@
 // The virtual servers that a Service's plan asks for.
-import { joinHostPort } from '../../base/address.js';
 import {
   IP_VS_SVC_F_PERSISTENT,
   IP_VS_SVC_F_SCHED_FALLBACK,
@@ -20,6 +19,7 @@ import {
   schedulingOf,
   whyNoServer,
 } from '../../model/schedulers.js';
+import { rotate } from '../../model/slots.js';
 
 const SH_BUCKETS = 256;
 
@@ -34,10 +34,6 @@ export interface WantedServer {
   readonly pool?: PoolName;
   /** In the order in which the scheduler should see them. */
   readonly destinations: readonly IpvsDestination[];
-}
-
-export function destinationName({ address, port }: Pick<IpvsDestination, 'address' | 'port'>): string {
-  return joinHostPort(address, port);
 }
 
 export function serverAddressOf({ protocol }: ServicePort, { address, port }: Frontend): ServerAddress {
@@ -76,8 +72,7 @@ function wantedServer(plan: ServicePlan, port: ServicePort, frontend: Frontend, 
   // When the rules pick the endpoint that is the frontend itself, the packet stays as it is and meets this server.
   const itself = !pool && endpointAt(frontend, port.cluster.endpoints);
   const endpoints = fitWeights(settings.scheduler, itself ? [itself] : forwardsTo ? port[forwardsTo].endpoints : []);
-  const start = hashesClients(settings.scheduler) ? 0 : node.rotation % endpoints.length;
-  const destinations = start > 0 ? [...endpoints.slice(start), ...endpoints.slice(0, start)] : endpoints;
+  const destinations = hashesClients(settings.scheduler) ? endpoints : rotate(endpoints, node.rotation);
   return { name: serverName(address), address, serviceKey: plan.key, port, frontend, settings, pool, destinations };
 }
 

@@ -4,7 +4,7 @@ import { PROTOCOL_NUMBERS } from '../../model/objects.js';
 import type { Endpoint, NodeRules, PoolName, ServicePlan, ServicePort } from '../../model/plan.js';
 import { isRange } from '../../model/port-ranges.js';
 import { hashesSources, rulesScheduler } from '../../model/schedulers.js';
-import { areEquallyWeighted, hashText, slotsFor } from '../../model/slots.js';
+import { areEquallyWeighted, hashText, rotate, slotsFor } from '../../model/slots.js';
 import { type PoolPick, shardOf } from './pick.js';
 
 /**
@@ -92,9 +92,4 @@ export class Pools {
     }
     return { shard, scheduler: 'ipvs', slots: 1, affinitySeconds: 0, port: number };
   }
-}
-
-function rotate<T>(slots: readonly T[], by: number): T[] {
-  const first = by % slots.length;
-  return [...slots.slice(first), ...slots.slice(0, first)];
 }

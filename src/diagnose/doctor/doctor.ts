@@ -1,6 +1,6 @@
 // Runs every check of one node, or of one Service on it.
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Protocol } from '../../base/address.js';
+import { formatPeer, type Protocol } from '../../base/address.js';
 import { FairleadError } from '../../base/errors.js';
 import type { Match } from '../../model/decide.js';
 import { whySkipped } from '../../model/intent.js';
@@ -21,7 +21,6 @@ import {
 import { type ClientText, clientFrom, resolveOrigin } from '../origin.js';
 import { Prober } from '../probe/prober.js';
 import { type AskedAbout, decisionAt, findService, matchesFor, matchesOf } from '../target.js';
-import { formatPeer } from '../walk/packet.js';
 import { checkAnnouncements, checkNodePortAt, noteClosedAddresses } from './address-checks.js';
 import { checkBalancer } from './balancer-checks.js';
 import { checkConntrack, readConntrackCounters } from './conntrack.js';

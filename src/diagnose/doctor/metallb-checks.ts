@@ -1,6 +1,6 @@
 // Faults of MetalLB's resources, of BIRD and of its sessions.
 import { connect } from 'node:net';
-import { addressBytes, familyOf, joinHostPort } from '../../base/address.js';
+import { addressBytes, familyOf, formatPeer } from '../../base/address.js';
 import { errorCode } from '../../base/errors.js';
 import { readProcFile } from '../../kernel/proc.js';
 import { linksTo } from '../../model/balancer/loops.js';
@@ -66,7 +66,7 @@ export async function checkMetalLb({ proxy, host }: Inspection, maySend: boolean
       ...fault,
       code: 'bgp-session-down',
       summary: `The BGP session with ${session.peer} is down: ${cause}`,
-      evidence: [`BIRD says of ${joinHostPort(session.address, session.port)}: ${session.error ?? session.state}`],
+      evidence: [`BIRD says of ${formatPeer(session)}: ${session.error ?? session.state}`],
       fix: { summary: cure, commands: [] },
     };
   };

@@ -1,5 +1,5 @@
 // Checks of the node that follow no single packet.
-import { FAMILIES, type Peer } from '../../base/address.js';
+import { FAMILIES, formatPeer, type Peer, samePeer } from '../../base/address.js';
 import { cidrContains } from '../../base/cidr.js';
 import { cached } from '../../base/maps.js';
 import { listFlows } from '../../kernel/conntrack/flows.js';
@@ -21,7 +21,6 @@ import {
 } from '../findings/finding.js';
 import { forwardingOff } from '../findings/host-causes.js';
 import type { NodeInspection } from '../inspection.js';
-import { formatPeer, samePeer } from '../walk/packet.js';
 
 /** For a node whose Services are not known. */
 export function checkForwarding({ network }: NodeInspection): Finding[] {

@@ -1,6 +1,6 @@
 // Finds out whether traffic arrives, and has each failure explained: by the rules where they agree, or else by its trail.
 
-import type { Protocol } from '../../base/address.js';
+import { formatPeer, type Protocol, samePeer } from '../../base/address.js';
 import { cached, groupBy } from '../../base/maps.js';
 import type { FrontendKind } from '../../model/plan.js';
 import { isRange } from '../../model/port-ranges.js';
@@ -15,7 +15,6 @@ import { placeOf, RuleTexts } from '../read/rule-text.js';
 import { endpointsOf } from '../target.js';
 import { describeCourse, type TracedPacket } from '../trace/hops.js';
 import { WALK_LIMITS } from '../walk/choices.js';
-import { formatPeer, samePeer } from '../walk/packet.js';
 import type { PathSurvey } from './paths.js';
 
 export interface ProbeReport {

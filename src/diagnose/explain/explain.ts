@@ -1,5 +1,5 @@
 // Says where connections to a Service or an address go, and why.
-import { canonicalAddress, type Protocol } from '../../base/address.js';
+import { canonicalAddress, formatPeer, type Protocol } from '../../base/address.js';
 import { addressesOf } from '../../model/balancer/announcing.js';
 import type { Destination, Match } from '../../model/decide.js';
 import { whySkipped } from '../../model/intent.js';
@@ -12,7 +12,6 @@ import { Examiner } from '../examine.js';
 import { type Heading, headingOf, type Inspection, NotFoundError, onThisNode } from '../inspection.js';
 import { type ClientSpec, type ClientText, clientFrom, resolveOrigin } from '../origin.js';
 import { type AskedAbout, decisionAt, decisionFor, findService, matchesFor } from '../target.js';
-import { formatPeer } from '../walk/packet.js';
 import { type KernelView, viewKernel } from './kernel-view.js';
 import { type PlanView, viewPlan } from './plan-view.js';
 

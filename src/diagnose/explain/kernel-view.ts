@@ -1,11 +1,12 @@
 // Whether the kernel's real rules do what the plan says.
+
+import { formatPeer } from '../../base/address.js';
 import type { Match } from '../../model/decide.js';
 import type { Examiner } from '../examine.js';
 import { findingsFrom } from '../findings/causes.js';
 import type { Finding } from '../findings/finding.js';
 import { type Limits, leavesOf } from '../walk/choices.js';
 import { followFlow, isDelivered, type Journey, translationsOf } from '../walk/journey.js';
-import { formatPeer } from '../walk/packet.js';
 import type { PlanView } from './plan-view.js';
 
 /** Wide enough for every slot of a hashing or weighted Service with up to 800 endpoints. */

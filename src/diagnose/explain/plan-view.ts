@@ -1,4 +1,6 @@
 // What the model decides for one connection, with its own reasons.
+
+import { formatPeer } from '../../base/address.js';
 import type { Decision, Destination, Match } from '../../model/decide.js';
 import { type LeftOutReason, whyLeftOut } from '../../model/endpoints.js';
 import type { FrontendKind, PoolReason, Scheduler } from '../../model/plan.js';
@@ -8,7 +10,6 @@ import { SCHEDULING_REASONS, type Scheduling, type SchedulingReason, schedulingO
 import { sharesOf } from '../../model/slots.js';
 import type { PlayedClient } from '../clients.js';
 import type { Inspection } from '../inspection.js';
-import { formatPeer } from '../walk/packet.js';
 
 interface Reasoned<Reason> {
   readonly reason: Reason;

@@ -1,10 +1,9 @@
 // What one node serves.
-import type { Family, Protocol } from '../../base/address.js';
+import { type Family, formatPeer, type Protocol } from '../../base/address.js';
 import { cached } from '../../base/maps.js';
 import type { Frontend, FrontendKind, Scheduler, ServicePlan, ServicePort } from '../../model/plan.js';
 import { type Heading, headingOf, type Inspection } from '../inspection.js';
 import { endpointsOf, matchesOf, plansOf } from '../target.js';
-import { formatPeer } from '../walk/packet.js';
 
 export interface ServedPort {
   readonly service: string;

@@ -1,10 +1,9 @@
-import type { Protocol } from '../../base/address.js';
+import { formatPeer, type Protocol } from '../../base/address.js';
 import { cached } from '../../base/maps.js';
 import type { Match } from '../../model/decide.js';
 import type { FrontendKind } from '../../model/plan.js';
 import type { PlayedClient } from '../clients.js';
 import type { Symptom } from '../examine.js';
-import { formatPeer } from '../walk/packet.js';
 
 /** Stable between releases: scripts and alerts match on them. docs/troubleshooting.md lists each. */
 export const FINDING_CODES = [

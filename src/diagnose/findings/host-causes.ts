@@ -1,11 +1,12 @@
 // Problems that a sysctl, a route or a bridge causes.
+
+import { formatPeer } from '../../base/address.js';
 import { cidrContains, formatCidr, singleAddressCidr } from '../../base/cidr.js';
 import { readSysctl } from '../../kernel/sysctl.js';
 import { IPVS_LINK } from '../../model/node-rules.js';
 import type { Examiner } from '../examine.js';
 import type { Problem } from '../judge.js';
 import { bridgeNetfilterSysctl, readReversePathDrops } from '../read/network.js';
-import { formatPeer } from '../walk/packet.js';
 import type { Fix } from './finding.js';
 import { type Cause, commandLine, type Group, setSysctl, sysctlName } from './finding.js';
 

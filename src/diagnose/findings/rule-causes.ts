@@ -1,10 +1,11 @@
 // Problems that a rule causes, or the lack of one.
+
+import { formatPeer, samePeer } from '../../base/address.js';
 import { asApplied, lastErrors, whyBehind } from '../applied.js';
 import type { Examiner } from '../examine.js';
 import type { Problem } from '../judge.js';
 import type { RuleRef, RuleTexts } from '../read/rule-text.js';
 import { endpointsOf } from '../target.js';
-import { formatPeer, samePeer } from '../walk/packet.js';
 import type { Fix } from './finding.js';
 import { type Cause, commandLine, type Group, isPolicyEngine, type StoppedConnection } from './finding.js';
 import { admitCommands, spareCommands, unhookCommands } from './rule-fixes.js';

@@ -1,5 +1,5 @@
 // What only a node's own kernel shows.
-import { FAMILIES, familyOf } from '../../base/address.js';
+import { FAMILIES, familyOf, formatPeer, PROTOCOLS, samePeer } from '../../base/address.js';
 import { cidrContains, formatCidr } from '../../base/cidr.js';
 import { cached } from '../../base/maps.js';
 import { listFlows } from '../../kernel/conntrack/flows.js';
@@ -21,7 +21,6 @@ import { placeOf, type RuleRef } from '../read/rule-text.js';
 import { nodePortAddresses } from '../target.js';
 import { argumentOf, parseMark } from '../walk/iptables-matches.js';
 import { NFTA_META } from '../walk/nft-rule.js';
-import { formatPeer, samePeer } from '../walk/packet.js';
 import { nodesWithoutAddress, usesNodePorts } from './cluster-checks.js';
 import type { Swap, ThisNode, Touched } from './swap.js';
 
@@ -83,7 +82,7 @@ export async function flowsInServiceRange({ after }: Swap, { examiner }: ThisNod
   const touched = new Map<string, Touched | []>();
   for (const family of FAMILIES) {
     const plan = after.plans[family];
-    for (const protocol of ['TCP', 'UDP', 'SCTP'] as const) {
+    for (const protocol of PROTOCOLS) {
       const flows = await listFlows(
         kernel.socket,
         family,

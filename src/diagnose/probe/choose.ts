@@ -1,12 +1,11 @@
 // Which real connections doctor tries.
-import { familyOf, type Protocol } from '../../base/address.js';
+import { familyOf, formatPeer, type Protocol } from '../../base/address.js';
 import { addressesOf } from '../../model/balancer/announcing.js';
 import type { Destination, Match } from '../../model/decide.js';
 import type { Endpoint } from '../../model/plan.js';
 import { destinationOf, type PlayedClient } from '../clients.js';
 import type { Examiner } from '../examine.js';
 import { decisionAt, endpointsOf } from '../target.js';
-import { formatPeer } from '../walk/packet.js';
 import type { ProbeAttempt } from './prober.js';
 
 export interface Probe extends ProbeAttempt {

@@ -1,5 +1,5 @@
 // What is wrong inside a pod of this node.
-import { canonicalAddress, familyOf, type Peer } from '../../base/address.js';
+import { canonicalAddress, familyOf, formatPeer, type Peer } from '../../base/address.js';
 import { formatTable } from '../../kernel/nftables/protocol.js';
 import { IFF_LOWER_UP } from '../../kernel/routes/links.js';
 import { addressesOf } from '../../model/balancer/announcing.js';
@@ -8,7 +8,6 @@ import type { Examiner } from '../examine.js';
 import { type Cause, commandLine, listSome } from '../findings/finding.js';
 import { Network, type NetworkLink } from '../read/network.js';
 import type { Course } from '../trace/events.js';
-import { formatPeer } from '../walk/packet.js';
 import type { Probe } from './choose.js';
 import { listeningSockets } from './pods.js';
 import type { ProbeOutcome, Prober } from './prober.js';

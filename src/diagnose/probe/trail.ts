@@ -1,6 +1,6 @@
 // Follows a probe that failed to the last place where it was seen, and says what is there.
 
-import { familyOf, type Peer } from '../../base/address.js';
+import { familyOf, formatPeer, type Peer } from '../../base/address.js';
 import { cidrContains, formatCidr, parseCidrs } from '../../base/cidr.js';
 import { NETLINK_ROUTE } from '../../kernel/netlink/framing.js';
 import { withSocket } from '../../kernel/netlink/socket.js';
@@ -16,7 +16,7 @@ import type { NetworkLink } from '../read/network.js';
 import { RuleTexts } from '../read/rule-text.js';
 import type { Course } from '../trace/events.js';
 import { type Fate, identify } from '../trace/hops.js';
-import { formatPeer, type Peers, reversed } from '../walk/packet.js';
+import { type Peers, reversed } from '../walk/packet.js';
 import type { Probe } from './choose.js';
 import { whoAnswers } from './discovery.js';
 import { type Home, homeOf, lookInside, nothingListens, peerLinkOf, TIMES_OUT } from './pod-causes.js';

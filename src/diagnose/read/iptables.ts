@@ -32,10 +32,6 @@ export interface IptablesChain {
 
 export type IptablesTables = Map<string, Map<string, IptablesChain>>;
 
-export function iptablesProgram(backend: IptablesVariant, family: Family): string {
-  return family === 'IPv4' ? backend : backend.replace('iptables', 'ip6tables');
-}
-
 /** Naming a legacy table would create it, so the program always lists them all. */
 export async function readLegacyTables(family: Family): Promise<IptablesTables> {
   const loaded = readProcFile(`/proc/net/${family === 'IPv4' ? 'ip' : 'ip6'}_tables_names`) ?? '';

@@ -2,7 +2,7 @@
 import { describeError } from '../../base/errors.js';
 import { cached } from '../../base/maps.js';
 import { formatTable, type TableFamily } from '../../kernel/nftables/protocol.js';
-import { type IptablesVariant, iptablesProgram } from './iptables.js';
+import type { IptablesVariant } from './iptables.js';
 import { listWith } from './programs.js';
 
 export type RuleBackend = 'nftables' | IptablesVariant;
@@ -21,7 +21,7 @@ export interface RuleRef {
 }
 
 export function programOf({ backend, family }: Pick<RuleRef, 'family'> & { backend: IptablesVariant }): string {
-  return iptablesProgram(backend, family === 'IPv6' ? 'IPv6' : 'IPv4');
+  return family === 'IPv6' ? backend.replace('iptables', 'ip6tables') : backend;
 }
 
 /** Such as `ip`, `ip6` or `inet`. */

@@ -1,10 +1,10 @@
 // The kernel's trace messages, gathered into the course of each packet.
-import { readAddress } from '../../base/address.js';
+import { formatPeer, readAddress } from '../../base/address.js';
 import type { Message } from '../../kernel/netlink/framing.js';
 import { required } from '../../kernel/netlink/reader.js';
 import { attributesOf, familyOfMessage, MSG, type TableFamily } from '../../kernel/nftables/protocol.js';
 import { ADDRESS_OFFSETS, TCP_FLAGS } from '../../kernel/nftables/selectors.js';
-import { formatPeer, type Leg, type Peers, reversed } from '../walk/packet.js';
+import { type Leg, type Peers, reversed } from '../walk/packet.js';
 
 export const TRACE_TABLE_PREFIX = 'fairlead-trace-';
 const NFTA_TRACE = {

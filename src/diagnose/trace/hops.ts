@@ -1,8 +1,9 @@
 // Turns a packet's trace events into hops that a person can read.
+
+import { formatPeer } from '../../base/address.js';
 import { rulesOf } from '../read/iptables.js';
 import { placeOf, type RuleRef, type RuleTexts } from '../read/rule-text.js';
 import type { Netfilter } from '../walk/netfilter.js';
-import { formatPeer } from '../walk/packet.js';
 import { type Course, type Headers, isOurs, type TraceEvent } from './events.js';
 
 export type Hop =

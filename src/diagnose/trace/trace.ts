@@ -1,7 +1,7 @@
 // Follows real packets to a Service with the kernel's own rule tracing.
 
 import { setTimeout as sleep } from 'node:timers/promises';
-import { FAMILIES, familyOf, type Protocol } from '../../base/address.js';
+import { FAMILIES, familyOf, formatPeer, PROTOCOLS, type Protocol, samePeer } from '../../base/address.js';
 import { FairleadError } from '../../base/errors.js';
 import { ConfigError } from '../../config/errors.js';
 import type { Destination, Match } from '../../model/decide.js';
@@ -17,7 +17,6 @@ import { Prober } from '../probe/prober.js';
 import { RuleTexts } from '../read/rule-text.js';
 import { type AskedAbout, findService, matchesFor } from '../target.js';
 import { WALK_LIMITS } from '../walk/choices.js';
-import { formatPeer, samePeer } from '../walk/packet.js';
 import type { Collector, TracedExchange } from './events.js';
 import { describeCourse, type TracedPacket } from './hops.js';
 import { liveRules, Tracer } from './table.js';
@@ -164,7 +163,7 @@ async function describeExchange(
 ): Promise<TracedConnection> {
   const { kernel } = examiner.inspection;
   const { first } = exchange.request;
-  const protocol = (['TCP', 'UDP', 'SCTP'] as const).find((name) => PROTOCOL_NUMBERS[name] === first.protocol) ?? 'TCP';
+  const protocol = PROTOCOLS.find((name) => PROTOCOL_NUMBERS[name] === first.protocol) ?? 'TCP';
   const request = await describeCourse(exchange.request, kernel, texts);
   const reply = exchange.reply && (await describeCourse(exchange.reply, kernel, texts));
   const isUnexplained = (reply ?? request).fate.kind === 'vanished' || (!reply && request.fate.kind === 'left');

@@ -1,5 +1,5 @@
 // A packet as the kernel would see it, and what can be said about it afterwards. Nothing here is ever sent.
-import { type Family, joinHostPort, type Peer, type Protocol } from '../../base/address.js';
+import type { Family, Peer, Protocol } from '../../base/address.js';
 import type { Network, NetworkLink } from '../read/network.js';
 import type { NetfilterHook } from '../read/nftables.js';
 import type { RuleRef } from '../read/rule-text.js';
@@ -84,10 +84,6 @@ export interface HookedChain {
   readonly policy: RuleRef;
   run(walk: Walk): Promise<ChainVerdict>;
 }
-
-export const formatPeer = ({ address, port }: Peer): string => joinHostPort(address, port);
-
-export const samePeer = (one: Peer, other: Peer): boolean => one.address === other.address && one.port === other.port;
 
 export const reversed = ({ source, destination }: Peers): Peers => ({ source: destination, destination: source });
 

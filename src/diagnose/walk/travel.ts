@@ -1,12 +1,12 @@
 // One packet's way through this host: bridge, routing decisions and hooks. A hook runs every base chain in priority
 // order, with conntrack, NAT and IPVS at their fixed places.
-import type { Peer } from '../../base/address.js';
+import { type Peer, samePeer } from '../../base/address.js';
 import { PROTOCOL_NUMBERS } from '../../model/objects.js';
 import type { NetworkLink, RouteResult } from '../read/network.js';
 import type { NetfilterHook } from '../read/nftables.js';
 import type { RuleRef } from '../read/rule-text.js';
 import type { Netfilter } from './netfilter.js';
-import { type ChainVerdict, type HookedChain, type Packet, reversed, samePeer, type Walk } from './packet.js';
+import { type ChainVerdict, type HookedChain, type Packet, reversed, type Walk } from './packet.js';
 
 const CONNTRACK_PRIORITY = -200;
 const NAT_POINTS: Partial<

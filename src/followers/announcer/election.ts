@@ -7,6 +7,7 @@
 //
 // Waits are counted in rounds, not in time, so a pause of ours takes nothing from anybody.
 import { type Discovery, EVERYONE } from '../../base/discovery.js';
+import { cached } from '../../base/maps.js';
 
 export interface Frame extends Omit<Discovery, 'mac'> {
   readonly to: string;
@@ -195,10 +196,7 @@ export class Election {
     const byHolder = new Map<string, Entry[]>();
     for (const entry of entries) {
       if (entry.claim || !entry.holder || entry.candidacy.rank === undefined) continue;
-      byHolder
-        .set(entry.holder, byHolder.get(entry.holder) ?? [])
-        .get(entry.holder)
-        ?.push(entry);
+      cached(byHolder, entry.holder, () => []).push(entry);
     }
     for (const mac of this.#probes.keys()) if (!byHolder.has(mac)) this.#probes.delete(mac);
     return [...byHolder].flatMap(([mac, held]) => {

@@ -1,14 +1,13 @@
 // Which tracked flows the rules in force would no longer make. NAT is decided by a flow's first packet, so these
 // would keep their old fate for as long as the client keeps sending.
-import { familyOf, type Peer } from '../../base/address.js';
+import { familyOf, type Peer, samePeer } from '../../base/address.js';
 import type { Flow } from '../../kernel/conntrack/flows.js';
 import { compareEndpoints } from '../../model/endpoints.js';
 import { servesNodePorts } from '../../model/node-rules.js';
 import { ANY_LOCAL, type Endpoint, type Frontend, type NodeRules, type ServicePort } from '../../model/plan.js';
 import { isRange, SAME_PORT, spanContains } from '../../model/port-ranges.js';
 
-export const isTranslated = ({ dialled, server }: Flow): boolean =>
-  dialled.address !== server.address || dialled.port !== server.port;
+export const isTranslated = ({ dialled, server }: Flow): boolean => !samePeer(dialled, server);
 
 /** The endpoints that may keep a UDP flow, or be sent a TCP or SCTP client's next try. */
 function endpointListsOf({ protocol, serving, cluster, local }: ServicePort): (readonly Endpoint[])[] {

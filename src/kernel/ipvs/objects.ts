@@ -1,5 +1,5 @@
 // IPVS's objects. The kernel says "service" for a virtual server, a word that Kubernetes has taken.
-import { joinHostPort } from '../../base/address.js';
+import { formatPeer, joinHostPort } from '../../base/address.js';
 
 export const IP_VS_SVC_F_PERSISTENT = 0x1;
 /** For `sh` and `mh`: hash again when the first pick has weight 0. */
@@ -84,5 +84,5 @@ export function describeOperation(operation: Operation): string {
   const verb = operation.kind.replace(/Server|Destination/, '');
   const server = `virtual server ${serverName(operation.server)}`;
   if (!('destination' in operation)) return `${verb} ${server}`;
-  return `${verb} destination ${joinHostPort(operation.destination.address, operation.destination.port)} of ${server}`;
+  return `${verb} destination ${formatPeer(operation.destination)} of ${server}`;
 }

@@ -9,7 +9,7 @@ import {
   ADDRESS_BYTES,
   type Family,
   familyOf,
-  joinHostPort,
+  formatPeer,
   type Peer,
   type Protocol,
   readAddress,
@@ -108,7 +108,7 @@ export class Socket {
 
   bind(local: Peer): void {
     const result = bind(this.#fd, encodePeer(local), SOCKET_ADDRESS_BYTES);
-    if (result < 0) orThrow(result, `bind ${joinHostPort(local.address, local.port)}`);
+    if (result < 0) orThrow(result, `bind ${formatPeer(local)}`);
   }
 
   listen(): void {

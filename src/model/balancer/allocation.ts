@@ -1,10 +1,10 @@
 // Which addresses each LoadBalancer Service gets. The Services' status is the only memory.
-import { canonicalAddress, type Family, familyOf } from '../../base/address.js';
+import { addressAt, canonicalAddress, type Family, familyOf, numberOf } from '../../base/address.js';
 import type { BalancerRequest } from '../objects.js';
 import { type Span, spansOverlap } from '../port-ranges.js';
 import { type Labels, selects } from '../selectors.js';
 import { quoteBriefly } from '../weights.js';
-import { type AddressRange, addressAt, numberOf, type Reserved, rangeContains } from './pools.js';
+import { type AddressRange, type Reserved, rangeContains } from './pools.js';
 import { type AddressPool, anySelects, poolOf } from './setup.js';
 
 export interface Applicant {

@@ -1,13 +1,6 @@
 // The addresses that the load balancer may hand out and announce.
-import {
-  ADDRESS_BYTES,
-  addressBytes,
-  canonicalAddress,
-  type Family,
-  familyOf,
-  readAddress,
-} from '../../base/address.js';
-import { type Cidr, lastAddressOf, parseCidr } from '../../base/cidr.js';
+import { ADDRESS_BYTES, addressAt, canonicalAddress, familyOf, numberOf } from '../../base/address.js';
+import { type Cidr, lastAddressOf, parseCidr, parseCidrs } from '../../base/cidr.js';
 
 /** Canonical addresses of one family, both included. */
 export interface AddressRange {
@@ -24,14 +17,6 @@ export interface Reserved {
 
 /** Loopback, link-local, multicast and the like, for which no neighbour would ask. */
 const UNUSABLE = ['0.0.0.0/8', '127.0.0.0/8', '224.0.0.0/3', '::/8', 'fe80::/10', 'ff00::/8'];
-
-export function numberOf(address: string): bigint {
-  return BigInt(`0x${addressBytes(address).toString('hex')}`);
-}
-
-export function addressAt(family: Family, number: bigint): string {
-  return readAddress(family, Buffer.from(number.toString(16).padStart(ADDRESS_BYTES[family] * 2, '0'), 'hex'));
-}
 
 export function rangeOfCidr(cidr: Cidr): AddressRange {
   return { first: cidr.address, last: lastAddressOf(cidr) };
@@ -82,7 +67,7 @@ export function countEnds({ first, last }: AddressRange): bigint {
 
 /** Each text is a CIDR, `first-last` or one address. */
 export function parsePool(texts: readonly string[]): { ranges: AddressRange[] } | { fault: string } {
-  const unusable = UNUSABLE.flatMap((text) => parseCidr(text) ?? []).map(rangeOfCidr);
+  const unusable = parseCidrs(UNUSABLE).map(rangeOfCidr);
   const ranges: AddressRange[] = [];
   for (const text of texts) {
     const range = parseRange(text.trim());

@@ -1,6 +1,6 @@
 // What a descriptor says about an API kind, and the parts that all kinds share.
 
-import type { Protocol } from '../../base/address.js';
+import { PROTOCOLS, type Protocol } from '../../base/address.js';
 import { isSameData } from '../../base/equal.js';
 import type { Field } from '../decode/field.js';
 import {
@@ -71,8 +71,6 @@ export function metadata(label = '', isAnnotationWanted = (_key: string) => fals
     'deletionGracePeriodSeconds finalizers generateName generation managedFields ownerReferences resourceVersion selfLink',
   );
 }
-
-const PROTOCOLS = ['TCP', 'UDP', 'SCTP'] as const;
 
 /** The start of a Service's port and of a slice's. */
 export const PORT_FIELDS = {

@@ -4,6 +4,7 @@ import { isSameData } from '../../base/equal.js';
 import { errorCode } from '../../base/errors.js';
 import { replaceFile } from '../../base/files.js';
 import type { Logger } from '../../base/log.js';
+import { cached } from '../../base/maps.js';
 import type { BalancerSetup } from '../../model/balancer/setup.js';
 import type { Labels } from '../../model/selectors.js';
 import type { ResourceFault } from '../../model/status.js';
@@ -86,9 +87,7 @@ export class MetalLbResources {
   }
 
   #resourcesOf(kind: string): Map<string, Resource> {
-    const known = this.#resources.get(kind) ?? new Map();
-    this.#resources.set(kind, known);
-    return known;
+    return cached(this.#resources, kind, () => new Map());
   }
 
   /** Brings `setup` and `faults` up to date. After `start`, that happens by itself. */
