@@ -86,13 +86,9 @@ export interface Source {
 export interface SnapshotOptions {
   /** The kubeconfig context, instead of `current-context`. */
   readonly context?: string;
-  /** Only the Services and EndpointSlices of this namespace. */
-  readonly namespace?: string;
   readonly withLabels?: boolean;
   /** Fail if the server has not said a word within this time. */
   readonly firstAnswerMs?: number;
-  /** Takes warnings about manifests and unreadable objects. */
-  readonly log?: Logger;
 }
 
 export interface ClusterSnapshot extends ObjectLists {

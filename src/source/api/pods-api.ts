@@ -50,7 +50,6 @@ export class PodsApi {
     return new PodsApi(new ApiClient(await findUserAccess(location, context), options));
   }
 
-  /** Of all namespaces, unless one is named. */
   async list(labelSelector: string, namespace: string): Promise<PodObject[]> {
     const within = `/namespaces/${encodeURIComponent(namespace)}`;
     return (await this.#client.get(`/api/v1${within}/pods?${new URLSearchParams({ labelSelector })}`))

@@ -20,8 +20,8 @@ function greet(client: ApiClient, limitMs: number): Promise<unknown> {
 }
 
 export async function readApiServer(location: ApiLocation, options: SnapshotOptions): Promise<ClusterSnapshot> {
-  const { context, namespace, log = silentLogger } = options;
-  const access = await findUserAccess(location, context);
+  const log = silentLogger;
+  const access = await findUserAccess(location, options.context);
   const unread: ClusterSnapshot['unread'][number][] = [];
   const withClient = async <T>(use: (client: ApiClient) => Promise<T>): Promise<T> => {
     const done = new AbortController();
@@ -32,7 +32,7 @@ export async function readApiServer(location: ApiLocation, options: SnapshotOpti
   const list = async (client: ApiClient, kind: AnyKind): Promise<ClusterObject[]> => {
     const objects: ClusterObject[] = [];
     const add = (_key: string, object?: ClusterObject) => object && objects.push(object);
-    await new Collection(kind, client, { namespace, log, withLabels: options.withLabels })
+    await new Collection(kind, client, { log, withLabels: options.withLabels })
       .list('0', { begin: () => objects.splice(0), add })
       .catch((error) => {
         if (kind.scope === 'namespace' || !hasStatus(error, 403, 404)) throw error;

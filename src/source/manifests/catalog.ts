@@ -28,18 +28,14 @@ export function warnOfManifest(log: Logger, problem: string): void {
 }
 
 export async function readManifests(paths: readonly string[], options: SnapshotOptions): Promise<ClusterSnapshot> {
-  const { namespace, log = silentLogger } = options;
-  const catalog = new Catalog(log, options);
+  const catalog = new Catalog(silentLogger, options);
   const listing = listFiles(paths);
   for (const path of listing.files.keys())
     await catalog.update(path, () => readLimited(path, LIMITS.manifestFileBytes));
-  const { manifests, faults, warnings } = await catalog.merge();
+  const { manifests, faults } = await catalog.merge();
   if (listing.faults.length + faults.length > 0) throw unreadable([...listing.faults, ...faults]);
-  for (const problem of warnings) warnOfManifest(log, problem);
-  const isWanted = ({ object }: Manifest) =>
-    namespace === undefined || !('namespace' in object) || object.namespace === namespace;
-  const wanted = [...manifests.values()].filter(isWanted);
-  const lists = await listEachKind((kind) => wanted.filter((each) => each.kind === kind).map(({ object }) => object));
+  const all = [...manifests.values()];
+  const lists = await listEachKind((kind) => all.filter((each) => each.kind === kind).map(({ object }) => object));
   return { origin: paths.join(', '), ...lists, unread: [] };
 }
 
