@@ -150,16 +150,22 @@ function chooseNodes(
   ].sort();
 }
 
-function columnOf({ aim, frontend, endpoint }: ProbeReport, node: string): string {
-  if (aim === 'health-port') return 'health check';
+const COLUMN_ORDER = ['clusterIP', 'loadBalancer', 'externalIP', 'nodePort', 'pods', 'other', 'health'] as const;
+
+function columnOf(
+  { aim, frontend = 'clusterIP', endpoint }: ProbeReport,
+  node: string,
+): [(typeof COLUMN_ORDER)[number], string] {
+  if (aim === 'health-port') return ['health', 'health check'];
   if (aim === 'other-node' || frontend === 'nodePort')
-    return `NodePort at ${aim === 'other-node' ? endpoint?.node : node}`;
-  if (aim !== 'frontend') return endpoint?.node ? `pods on ${endpoint.node}` : 'other endpoints';
-  return FRONTEND_NAMES[frontend ?? 'clusterIP'];
+    return ['nodePort', `NodePort at ${aim === 'other-node' ? endpoint?.node : node}`];
+  if (aim !== 'frontend') return endpoint?.node ? ['pods', `pods on ${endpoint.node}`] : ['other', 'other endpoints'];
+  return [frontend, FRONTEND_NAMES[frontend]];
 }
 
 function matrixOf(reports: readonly DoctorReport[]): ClusterReport['matrix'] {
   const rows = new Map<string, Map<string, Cell>>();
+  const ranks = new Map<string, number>();
   for (const { node, probes } of reports) {
     for (const probe of probes) {
       const row = cached(
@@ -167,16 +173,15 @@ function matrixOf(reports: readonly DoctorReport[]): ClusterReport['matrix'] {
         (CLIENT_NAMES[probe.from.kind] ?? 'other nodes, via %').replace('%', () => node),
         () => new Map<string, Cell>(),
       );
-      const column = columnOf(probe, node);
+      const [kind, column] = columnOf(probe, node);
+      ranks.set(column, COLUMN_ORDER.indexOf(kind));
       const { passed, failed } = row.get(column) ?? { passed: 0, failed: 0 };
       row.set(column, probe.passed ? { passed: passed + 1, failed } : { passed, failed: failed + 1 });
     }
   }
-  const order = ['ClusterIP', 'load', 'externalIP', 'NodePort', 'pods', 'other', 'health'];
-  const rank = (column: string): number => order.indexOf(column.split(' ')[0] ?? '');
-  const columns = [...new Set([...rows.values()].flatMap((row) => [...row.keys()]))].sort(
-    (one, other) => rank(one) - rank(other) || one.localeCompare(other),
-  );
+  const columns = [...ranks]
+    .sort(([one, first], [other, second]) => first - second || one.localeCompare(other))
+    .map(([column]) => column);
   return {
     columns,
     rows: [...rows].map(([from, cells]) => ({ from, cells: columns.map((column) => cells.get(column) ?? null) })),
