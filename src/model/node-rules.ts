@@ -6,13 +6,13 @@ import {
   cidrsOfFamily,
   cidrsOverlap,
   disjointCidrs,
-  parseCidr,
+  parseCidrs,
   singleAddressCidr,
 } from '../base/cidr.js';
 import type { Capabilities } from './capabilities.js';
 import { guardedRanges } from './guard.js';
-import type { Node, ServiceCIDR } from './objects.js';
-import type { Host, HostRoute, PlanOptions } from './options.js';
+import type { NodeObject, ServiceCIDR } from './objects.js';
+import type { HostNetwork, HostRoute, PlanOptions } from './options.js';
 import { ANY_LOCAL, type NodeRules, type PodDetector } from './plan.js';
 import { hashText } from './slots.js';
 
@@ -24,8 +24,8 @@ const LINK_LOCAL = /^fe[89ab].:/;
 export interface NodeFacts {
   readonly options: PlanOptions;
   readonly capabilities: Capabilities;
-  readonly host: Host;
-  readonly node?: Node;
+  readonly host: HostNetwork;
+  readonly node?: NodeObject;
   readonly serviceCIDRs: readonly ServiceCIDR[];
 }
 
@@ -34,7 +34,7 @@ export function isLoopback(address: string): boolean {
 }
 
 /** The primary address, then the first of the other family if there is one. Empty when the node has none. */
-export function nodeAddressesOf(node: Node | undefined, override: string | undefined): string[] {
+export function nodeAddressesOf(node: NodeObject | undefined, override: string | undefined): string[] {
   const listed = (node?.addresses ?? []).flatMap((text) => canonicalAddress(text) ?? []);
   const primary = override ?? listed[0];
   if (primary === undefined) return [];
@@ -47,16 +47,12 @@ export function planNode(family: Family, facts: NodeFacts, isClusterIP: (address
   const nodeAddresses = nodeAddressesOf(node, options.nodeAddressOverride).filter((address) => !isLoopback(address));
   const podDetector = detectorFor(family, facts);
   const seesOtherNodesPods = options.detectLocal.mode === 'ClusterCIDR' && podDetector?.kind === 'source';
-  const serviceCIDRs = disjointCidrs(
-    parseCidrs(
-      facts.serviceCIDRs.flatMap(({ cidrs }) => cidrs),
-      family,
-    ),
-  );
+  const declared = facts.serviceCIDRs.flatMap(({ cidrs }) => parseCidrs(cidrs));
+  const serviceCIDRs = disjointCidrs(cidrsOfFamily(declared, family));
   const routes = facts.host.routes.filter(({ link }) => link !== IPVS_LINK);
   const pods = [
     ...(podDetector?.kind === 'source' ? [podDetector.cidr] : []),
-    ...parseCidrs(node?.podCIDRs ?? [], family),
+    ...cidrsOfFamily(parseCidrs(node?.podCIDRs ?? []), family),
   ];
   const ranges = nodePortRanges(family, facts, nodeAddresses);
   const listed = listNodePortAddresses(family, facts, ranges).filter((address) => !isClusterIP(address));
@@ -85,23 +81,16 @@ export function servesNodePorts({ nodePortAddresses }: NodeRules, address: strin
   return isLocal && (nodePortAddresses === 'all' || !isLoopback(address));
 }
 
-function parseCidrs(texts: readonly string[], family: Family): Cidr[] {
-  const cidrs = texts.flatMap((text) => parseCidr(text) ?? []);
-  return cidrsOfFamily(cidrs, family);
-}
-
 function detectorFor(family: Family, { options: { detectLocal }, node }: NodeFacts): PodDetector | undefined {
   if (detectLocal.mode === 'BridgeInterface') return { kind: 'link', name: detectLocal.name };
   if (detectLocal.mode === 'InterfaceNamePrefix') return { kind: 'linkPrefix', prefix: detectLocal.prefix };
-  const [cidr] =
-    detectLocal.mode === 'NodeCIDR'
-      ? parseCidrs(node?.podCIDRs ?? [], family)
-      : cidrsOfFamily(detectLocal.cidrs, family);
+  const cidrs = detectLocal.mode === 'NodeCIDR' ? parseCidrs(node?.podCIDRs ?? []) : detectLocal.cidrs;
+  const [cidr] = cidrsOfFamily(cidrs, family);
   return cidr && { kind: 'source', cidr };
 }
 
 /** A node reaches its own pods directly. All other pods are behind a gateway, a tunnel or the node's own network. */
-function findUplinks(host: Host, pods: Cidr, nodeAddresses: readonly string[]): string[] {
+function findUplinks(host: HostNetwork, pods: Cidr, nodeAddresses: readonly string[]): string[] {
   const links = new Set(host.tunnels);
   for (const { destination, link, kind } of host.routes) {
     if (links.has(link)) continue;
@@ -136,7 +125,7 @@ function isSubnetOf(range: Cidr, address: string): boolean {
   return range.prefixLength < singleAddressCidr(address).prefixLength && cidrContains(range, address);
 }
 
-function leadsToPod({ routes }: Host, link: string, pods: Cidr): boolean {
+function leadsToPod({ routes }: HostNetwork, link: string, pods: Cidr): boolean {
   return routes.some(
     ({ destination, ...route }) =>
       route.link === link &&

@@ -1,11 +1,11 @@
 import { writeFileSync } from 'node:fs';
+import { PROTOCOLS, type Protocol } from '../../base/address.js';
 import { toMilliseconds } from '../../base/duration.js';
 import { bool, duration, integer, path, text, texts } from '../../config/values.js';
 import { type ClusterReport, combine, surveyCluster } from '../../diagnose/cluster/survey.js';
 import { exitStatusOf, runDoctor } from '../../diagnose/doctor/doctor.js';
 import { parseOrigin } from '../../diagnose/origin.js';
 import { parseTarget } from '../../diagnose/target.js';
-import type { Protocol } from '../../model/objects.js';
 import { defineCommand, UsageError } from '../command.js';
 import type { CommandLine } from '../commands.js';
 import { clusterLines, doctorLines } from '../diagnosis/doctor.js';
@@ -62,7 +62,7 @@ type Line = CommandLine<typeof spec.flags>;
 function protocolsOf(words: readonly string[]): Protocol[] {
   if (String(words).toLowerCase() === 'none') return [];
   return words.map((word) => {
-    const protocol = (['TCP', 'UDP', 'SCTP'] as const).find((each) => each === word.trim().toUpperCase());
+    const protocol = PROTOCOLS.find((each) => each === word.trim().toUpperCase());
     if (protocol) return protocol;
     throw new UsageError(`--probes takes any of tcp, udp and sctp, or none, and not ${JSON.stringify(word)}`);
   });

@@ -1,13 +1,13 @@
 // Faults of MetalLB's resources, of BIRD and of its sessions.
 import { connect } from 'node:net';
-import { addressBytes, familyOf, joinHostPort } from '../../base/address.js';
+import { addressBytes, familyOf, formatPeer } from '../../base/address.js';
 import { errorCode } from '../../base/errors.js';
+import { readProcFile } from '../../kernel/proc.js';
 import { linksTo } from '../../model/balancer/loops.js';
-import type { Host } from '../../model/options.js';
+import type { HostNetwork } from '../../model/options.js';
 import type { BgpSession } from '../../model/status.js';
 import { commandLine, type Finding } from '../findings/finding.js';
 import type { Inspection } from '../inspection.js';
-import { readProcFile } from '../read/programs.js';
 
 const DIAL_MS = 1500;
 const MOST_SOURCES = 8;
@@ -66,7 +66,7 @@ export async function checkMetalLb({ proxy, host }: Inspection, maySend: boolean
       ...fault,
       code: 'bgp-session-down',
       summary: `The BGP session with ${session.peer} is down: ${cause}`,
-      evidence: [`BIRD says of ${joinHostPort(session.address, session.port)}: ${session.error ?? session.state}`],
+      evidence: [`BIRD says of ${formatPeer(session)}: ${session.error ?? session.state}`],
       fix: { summary: cure, commands: [] },
     };
   };
@@ -74,18 +74,16 @@ export async function checkMetalLb({ proxy, host }: Inspection, maySend: boolean
 }
 
 function whyDown(session: BgpSession): Diagnosis | undefined {
-  const { error = '' } = session;
-  if (/Bad peer AS/.test(error)) {
-    return error.startsWith('Received')
-      ? ['the router expects another AS of this node', 'Correct myASN, or the router.']
-      : ['the router has another AS', 'Correct peerASN.'];
-  }
-  if (/No listening socket/.test(error) || hasOtherSpeaker(session))
+  const { cause } = session;
+  if (cause === 'own-as-refused')
+    return ['the router expects another AS of this node', 'Correct myASN, or the router.'];
+  if (cause === 'peer-as-differs') return ['the router has another AS', 'Correct peerASN.'];
+  if (cause === 'port-taken' || hasOtherSpeaker(session))
     return [
       'another speaker runs on this node',
       "A router takes one session from a node. Stop MetalLB's speaker, or let Calico announce the pool.",
     ];
-  if (/BFD/.test(error))
+  if (cause === 'bfd-down')
     return ['BFD gets no answer', 'Let UDP ports 3784 and 4784 pass, and turn BFD on at the router.'];
   return undefined;
 }
@@ -94,7 +92,7 @@ function whyDown(session: BgpSession): Diagnosis | undefined {
  * A router says nothing at all to a missing or wrong TCP MD5 signature, just as a firewall does. But it expects one only
  * from its neighbours' addresses, so a dial from another address of this node shows whether the port itself is open.
  */
-async function whySilent(session: BgpSession, host: Host): Promise<Diagnosis> {
+async function whySilent(session: BgpSession, host: HostNetwork): Promise<Diagnosis> {
   const { address, error, port, hasPassword, state } = session;
   const knock = async (source?: string) => {
     const [atPort, beside] = await Promise.all([port, port === 1 ? 2 : 1].map((each) => dial(address, each, source)));

@@ -1,9 +1,9 @@
 // Says where connections to a Service or an address go, and why.
-import { canonicalAddress } from '../../base/address.js';
+import { canonicalAddress, formatPeer, type Protocol } from '../../base/address.js';
 import { addressesOf } from '../../model/balancer/announcing.js';
 import type { Destination, Match } from '../../model/decide.js';
 import { whySkipped } from '../../model/intent.js';
-import type { Protocol, Service } from '../../model/objects.js';
+import type { ServiceObject } from '../../model/objects.js';
 import { SKIP_REASONS } from '../../model/reasons.js';
 import { asApplied, whyBehind } from '../applied.js';
 import { type BalancedAddress, balancedAddresses, whyPending } from '../balancer.js';
@@ -12,7 +12,6 @@ import { Examiner } from '../examine.js';
 import { type Heading, headingOf, type Inspection, NotFoundError, onThisNode } from '../inspection.js';
 import { type ClientSpec, type ClientText, clientFrom, resolveOrigin } from '../origin.js';
 import { type AskedAbout, decisionAt, decisionFor, findService, matchesFor } from '../target.js';
-import { formatPeer } from '../walk/packet.js';
 import { type KernelView, viewKernel } from './kernel-view.js';
 import { type PlanView, viewPlan } from './plan-view.js';
 
@@ -116,8 +115,8 @@ export async function explain(start: Inspection, question: ExplainQuestion): Pro
   };
 }
 
-function foreignServiceAt({ cluster }: Inspection, address: string): Service | undefined {
-  const addressesIn = ({ clusterIPs, externalIPs, ingress }: Service): string[] => [
+function foreignServiceAt({ cluster }: Inspection, address: string): ServiceObject | undefined {
+  const addressesIn = ({ clusterIPs, externalIPs, ingress }: ServiceObject): string[] => [
     ...clusterIPs,
     ...externalIPs,
     ...ingress.map(({ ip }) => ip),

@@ -1,10 +1,9 @@
+import { formatPeer, type Protocol } from '../../base/address.js';
 import { cached } from '../../base/maps.js';
 import type { Match } from '../../model/decide.js';
-import type { Protocol } from '../../model/objects.js';
 import type { FrontendKind } from '../../model/plan.js';
-import type { Client } from '../clients.js';
+import type { PlayedClient } from '../clients.js';
 import type { Symptom } from '../examine.js';
-import { formatPeer } from '../walk/packet.js';
 
 /** Stable between releases: scripts and alerts match on them. docs/troubleshooting.md lists each. */
 export const FINDING_CODES = [
@@ -96,6 +95,8 @@ export interface Finding {
   readonly fix: Fix;
   /** Where a network policy could be the cause: what was stopped, as its endpoint would have seen it. */
   readonly stopped?: readonly StoppedConnection[];
+  /** It is `unknown` and no `fault` only since the policies could not be read, as its last evidence says. */
+  readonly awaitsPolicies?: true;
 }
 
 export interface StoppedConnection {
@@ -124,7 +125,7 @@ export type Cause = Omit<Finding, 'severity' | 'traffic'> & { readonly severity?
 export type Group = readonly [Symptom, ...Symptom[]];
 
 export function brokenTraffic(
-  cases: readonly { readonly match: Match; readonly client?: Pick<Client, 'label'> }[],
+  cases: readonly { readonly match: Match; readonly client?: Pick<PlayedClient, 'label'> }[],
 ): BrokenTraffic[] {
   const labels = new Map<Match, Set<string>>();
   for (const { match, client } of cases)

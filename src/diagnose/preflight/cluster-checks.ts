@@ -4,7 +4,7 @@ import type { Option } from '../../config/option.js';
 import { OPTIONS } from '../../config/table.js';
 import { formatRange } from '../../model/balancer/pools.js';
 import { isUsable } from '../../model/endpoints.js';
-import type { Service } from '../../model/objects.js';
+import type { ServiceObject } from '../../model/objects.js';
 import type { Frontend, Notice, ServicePlan } from '../../model/plan.js';
 import { NO_ENDPOINTS } from '../../model/policies.js';
 import { isRange } from '../../model/port-ranges.js';
@@ -34,14 +34,14 @@ const externalsOf = (frontends: readonly Frontend[]): string[] => [
 ];
 const isExposed = (plans: readonly ServicePlan[]): boolean =>
   frontendsOf(plans).some(({ kind }) => kind !== 'clusterIP');
-const isExternalLocal = (service: Service, plans: readonly ServicePlan[]): boolean =>
+const isExternalLocal = (service: ServiceObject, plans: readonly ServicePlan[]): boolean =>
   service.externalTrafficPolicy === 'Local' && isExposed(plans);
-const hasNodePort = ({ ports }: Service): boolean => ports.some(({ nodePort }) => nodePort !== 0);
+const hasNodePort = ({ ports }: ServiceObject): boolean => ports.some(({ nodePort }) => nodePort !== 0);
 
 /** Asks about each Service that is served. A detail says that it is touched. */
 function eachService(
   after: Side,
-  describe: (service: Service, plans: ServicePlan[], key: string) => string | false,
+  describe: (service: ServiceObject, plans: ServicePlan[], key: string) => string | false,
 ): Touched[] {
   return [...after.planner.cluster.services].flatMap(([key, service]) => {
     const plans = plansOf(after, key).filter(({ ports }) => ports.length > 0);
@@ -193,6 +193,13 @@ export function noticed(...reasons: Notice['reason'][]): (swap: Swap) => Touched
     );
 }
 
+const INVALID_ANNOTATIONS: readonly Notice['reason'][] = [
+  'InvalidScheduler',
+  'InvalidWeights',
+  'InvalidPortRanges',
+  'InvalidAffinityScope',
+];
+
 export function annotated({ before, after }: Swap): Touched[] {
   return eachService(after, ({ scheduler, weights }, [plan], key) => {
     const effects = [
@@ -202,7 +209,7 @@ export function annotated({ before, after }: Swap): Touched[] {
       weights !== undefined && `weights ${weights}`,
       ...(plan?.ports.filter(isRange).map(({ name }) => `port range ${name}`) ?? []),
       plan?.hasServiceAffinity && 'affinity across its ports',
-      ...after.planner.noticesOf(key).map(({ reason, message }) => /^Invalid(?!SourceRange)/.test(reason) && message),
+      ...after.planner.noticesOf(key).map(({ reason, message }) => INVALID_ANNOTATIONS.includes(reason) && message),
     ];
     return effects.filter(Boolean).join('; ');
   });

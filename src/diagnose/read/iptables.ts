@@ -1,9 +1,9 @@
 // The rules of one iptables backend, from its save program. Chains are parsed only when a walk enters them.
 import type { Family } from '../../base/address.js';
-import { type Backend, Iptables } from '../../kernel/iptables/programs.js';
-import { readProcFile } from './programs.js';
+import { type BackendName, Iptables } from '../../kernel/iptables/programs.js';
+import { readProcFile } from '../../kernel/proc.js';
 
-export type IptablesVariant = `iptables-${Backend}`;
+export type IptablesVariant = `iptables-${BackendName}`;
 
 export interface IptablesOption {
   readonly name: string;
@@ -31,10 +31,6 @@ export interface IptablesChain {
 }
 
 export type IptablesTables = Map<string, Map<string, IptablesChain>>;
-
-export function iptablesProgram(backend: IptablesVariant, family: Family): string {
-  return family === 'IPv4' ? backend : backend.replace('iptables', 'ip6tables');
-}
 
 /** Naming a legacy table would create it, so the program always lists them all. */
 export async function readLegacyTables(family: Family): Promise<IptablesTables> {

@@ -1,13 +1,13 @@
 // Follows real packets to a Service with the kernel's own rule tracing.
 
 import { setTimeout as sleep } from 'node:timers/promises';
-import { FAMILIES, familyOf } from '../../base/address.js';
+import { FAMILIES, familyOf, formatPeer, PROTOCOLS, type Protocol, samePeer } from '../../base/address.js';
 import { FairleadError } from '../../base/errors.js';
 import { ConfigError } from '../../config/errors.js';
 import type { Destination, Match } from '../../model/decide.js';
-import { PROTOCOL_NUMBERS, type Protocol } from '../../model/objects.js';
+import { PROTOCOL_NUMBERS } from '../../model/objects.js';
 import { asApplied } from '../applied.js';
-import { type Client, Clients, destinationOf } from '../clients.js';
+import { Clients, destinationOf, type PlayedClient } from '../clients.js';
 import { Examiner } from '../examine.js';
 import { findingsFrom } from '../findings/causes.js';
 import type { Finding } from '../findings/finding.js';
@@ -17,7 +17,6 @@ import { Prober } from '../probe/prober.js';
 import { RuleTexts } from '../read/rule-text.js';
 import { type AskedAbout, findService, matchesFor } from '../target.js';
 import { WALK_LIMITS } from '../walk/choices.js';
-import { formatPeer, samePeer } from '../walk/packet.js';
 import type { Collector, TracedExchange } from './events.js';
 import { describeCourse, type TracedPacket } from './hops.js';
 import { liveRules, Tracer } from './table.js';
@@ -46,9 +45,15 @@ interface TracedConnection {
   readonly findings: readonly Finding[];
 }
 
+interface Heard {
+  readonly exchanges: readonly TracedExchange[];
+  /** Why the kernel's reports are incomplete, if they are. */
+  readonly loss?: string;
+}
+
 export interface TraceReport extends Heading {
   readonly subject: string;
-  readonly probe?: { readonly from: Client; readonly destination: Destination; readonly result: string };
+  readonly probe?: { readonly from: PlayedClient; readonly destination: Destination; readonly result: string };
   readonly connections: readonly TracedConnection[];
 }
 
@@ -75,9 +80,9 @@ export async function trace(start: NodeInspection, question: TraceQuestion): Pro
   const clients = new Clients(inspection);
   const notes: string[] = [];
   let probe: TraceReport['probe'];
-  let exchanges: readonly TracedExchange[];
+  let heard: Heard;
   if (isLive) {
-    exchanges = await listen(destinations, sources, question, notes);
+    heard = await listen(destinations, sources, question);
   } else {
     const destination = destinations.find((each) => each.protocol === 'TCP') ?? (destinations[0] as Destination);
     const match = matches.find(({ frontend }) => samePeer(frontend, destination));
@@ -98,8 +103,10 @@ export async function trace(start: NodeInspection, question: TraceQuestion): Pro
     if (outcome.isInjected)
       notes.push(`the packet was made to arrive on ${from.link}, and its answer was kept from leaving`);
     probe = { from, destination, result: outcome.result };
-    exchanges = outcome.exchange ? [outcome.exchange] : [];
+    heard = { exchanges: outcome.exchange ? [outcome.exchange] : [], loss: prober.loss };
   }
+  const { exchanges, loss } = heard;
+  if (loss) notes.push(`some hops may be missing: ${loss}`);
 
   const examiner = await Examiner.open(inspection, clients);
   const texts = new RuleTexts();
@@ -125,16 +132,14 @@ async function listen(
   destinations: readonly Destination[],
   sources: readonly string[],
   question: TraceQuestion,
-  notes: string[],
-): Promise<TracedExchange[]> {
+): Promise<Heard> {
   const families = new Set(destinations.map(({ address }) => familyOf(address)));
   const tracer = await Tracer.start(families, liveRules(destinations, sources), question.connections);
   try {
     question.onListening(destinations);
     await watch(tracer.collector, question);
     tracer.catchUp();
-    if (tracer.loss) notes.push(`some hops may be missing: ${tracer.loss}`);
-    return tracer.collector.exchanges;
+    return { exchanges: tracer.collector.exchanges, loss: tracer.loss };
   } finally {
     await tracer.close();
   }
@@ -158,7 +163,7 @@ async function describeExchange(
 ): Promise<TracedConnection> {
   const { kernel } = examiner.inspection;
   const { first } = exchange.request;
-  const protocol = (['TCP', 'UDP', 'SCTP'] as const).find((name) => PROTOCOL_NUMBERS[name] === first.protocol) ?? 'TCP';
+  const protocol = PROTOCOLS.find((name) => PROTOCOL_NUMBERS[name] === first.protocol) ?? 'TCP';
   const request = await describeCourse(exchange.request, kernel, texts);
   const reply = exchange.reply && (await describeCourse(exchange.reply, kernel, texts));
   const isUnexplained = (reply ?? request).fate.kind === 'vanished' || (!reply && request.fate.kind === 'left');

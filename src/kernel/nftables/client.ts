@@ -4,7 +4,7 @@ import { type Message, NETLINK_NETFILTER, NLM_F_DUMP } from '../netlink/framing.
 import { type Attributes, forEachAttribute, required } from '../netlink/reader.js';
 import { NetlinkSocket } from '../netlink/socket.js';
 import { MessageWriter } from '../netlink/writer.js';
-import { BatchError, isKernelWithoutNftables, StepBatch } from './batch.js';
+import { BatchError, noneWithoutNftables, StepBatch } from './batch.js';
 import { decodeElement, type Element } from './elements.js';
 import * as listing from './listing.js';
 import type { SetSpec, Table } from './objects.js';
@@ -43,9 +43,13 @@ export interface CommitOptions {
 /** With the longest step after it, a batch of this size fits the send buffer that any process may have. */
 const SMALL_BATCH_BYTES = 128 * 1024;
 
-/** Reads and writes the nftables of the network namespace in which it was made. */
+/** Reads and writes the nftables of the network namespace in which its socket was made. */
 export class Nftables {
-  readonly #socket = new NetlinkSocket(NETLINK_NETFILTER);
+  readonly #socket: NetlinkSocket;
+
+  constructor(socket = new NetlinkSocket(NETLINK_NETFILTER)) {
+    this.#socket = socket;
+  }
 
   /** Notifications of this client's commits carry it. */
   get portId(): number {
@@ -146,12 +150,9 @@ export class Nftables {
     const select = () =>
       key ? request.nest(ELEM.KEY, () => request.bytes(NFT_DATA.VALUE, key)) : request.be32(ELEM_FLAGS, CATCH_ALL);
     request.nest(ELEM_LIST.ELEMENTS, () => request.nest(LIST_ELEM, select));
-    const {
-      replies: [reply],
-      failures: [failure],
-    } = await this.#socket.exchange('look up an nftables set element', request);
     // Kernels before 5.13 know no catch-all elements.
-    if (failure && !['ENOENT', ...(key ? [] : ['EINVAL', 'EOPNOTSUPP'])].includes(failure.code)) throw failure;
+    const absent = key ? ['ENOENT'] : ['ENOENT', 'EINVAL', 'EOPNOTSUPP'];
+    const [reply] = (await this.#socket.attempt('look up an nftables set element', request, absent)).replies;
     return reply && attributesOf(reply).list(ELEM_LIST.ELEMENTS)[0];
   }
 
@@ -213,10 +214,7 @@ export function removalOf(table: Table): Transaction {
 
 /** Resolves to whether the table was there. */
 export async function removeTable(table: Table): Promise<boolean> {
-  const found = await withNftables((nftables) => nftables.tables(table)).catch((error) => {
-    if (isKernelWithoutNftables(error)) return [];
-    throw error;
-  });
+  const found = await withNftables((nftables) => nftables.tables(table)).catch(noneWithoutNftables);
   if (found.length === 0) return false;
   await withNftables((nftables) => nftables.commit(removalOf(table), { inBackground: true }));
   return true;

@@ -1,6 +1,6 @@
 import { ADDRESS_BYTES, type Family, familyOf, readAddress } from '../../base/address.js';
 import { type Cidr, formatCidr, singleAddressCidr } from '../../base/cidr.js';
-import { errorCode } from '../../base/errors.js';
+import { hasCode } from '../../base/errors.js';
 import { MalformedMessageError } from '../netlink/errors.js';
 import {
   ADDRESS_FAMILY,
@@ -30,12 +30,10 @@ const RTA_OIF = 4;
 const RTA_GATEWAY = 5;
 const RTA_PRIORITY = 6;
 const RTA_PREFSRC = 7;
-const RTA_METRICS = 8;
 const RTA_MULTIPATH = 9;
 const RTA_TABLE = 15;
 const RTA_MARK = 16;
 const RTA_VIA = 18;
-const RTAX_MTU = 2;
 const RTPROT_STATIC = 4;
 const RT_SCOPE_LINK = 253;
 const RT_SCOPE_HOST = 254;
@@ -71,7 +69,6 @@ export interface KernelRoute {
   readonly nextHops: readonly NextHop[];
   readonly metric: number;
   readonly preferredSource?: string;
-  readonly mtu?: number;
 }
 
 /** A route straight onto a link, such as `local default dev lo`. */
@@ -109,7 +106,6 @@ export function decodeRoute({ payload }: Message): KernelRoute | undefined {
     nextHops: decodeNextHops(attributes, family),
     metric: attributes.u32(RTA_PRIORITY) ?? 0,
     preferredSource: attributes.address(RTA_PREFSRC, family),
-    mtu: attributes.nested(RTA_METRICS)?.u32(RTAX_MTU),
   };
 }
 
@@ -142,7 +138,7 @@ export async function lookUpRoute(socket: NetlinkSocket, query: RouteQuery): Pro
 /** Undefined where a route says that there is none, too. */
 export function findRoute(socket: NetlinkSocket, query: RouteQuery): Promise<KernelRoute | undefined> {
   return lookUpRoute(socket, query).catch((error) => {
-    if (NO_ROUTE.includes(errorCode(error) ?? '')) return undefined;
+    if (hasCode(error, NO_ROUTE)) return undefined;
     throw error;
   });
 }
@@ -158,9 +154,8 @@ export async function replaceRoute(socket: NetlinkSocket, route: DirectRoute): P
 
 /** Resolves to whether `replaceRoute` had made it. */
 export async function deleteRoute(socket: NetlinkSocket, route: DirectRoute): Promise<boolean> {
-  const { failures } = await socket.exchange(`delete ${describe(route)}`, routeRequest(RTM_DELROUTE, 0, route));
-  const unexpected = failures.find(({ code }) => code !== 'ESRCH' && code !== 'EOPNOTSUPP');
-  if (unexpected) throw unexpected;
+  const request = routeRequest(RTM_DELROUTE, 0, route);
+  const { failures } = await socket.attempt(`delete ${describe(route)}`, request, ['ESRCH', 'EOPNOTSUPP']);
   return failures.length === 0;
 }
 

@@ -9,8 +9,9 @@ import {
   ADDRESS_BYTES,
   type Family,
   familyOf,
-  joinHostPort,
+  formatPeer,
   type Peer,
+  type Protocol,
   readAddress,
   writeAddress,
 } from '../../base/address.js';
@@ -18,7 +19,7 @@ import { ETHER_TYPES } from '../../base/discovery.js';
 import { bind, lastError, libc, NONBLOCK_CLOEXEC, orThrow, SOL_SOCKET, setsockopt, socket } from './libc.js';
 import type { Namespace } from './namespace.js';
 
-export type Protocol = 'TCP' | 'UDP' | 'SCTP';
+export type { Protocol };
 
 const DOMAINS = { IPv4: 2, IPv6: 10 } as const;
 /** Room for all that arrives while the lab sends a burst of probes and reads nothing. */
@@ -107,7 +108,7 @@ export class Socket {
 
   bind(local: Peer): void {
     const result = bind(this.#fd, encodePeer(local), SOCKET_ADDRESS_BYTES);
-    if (result < 0) orThrow(result, `bind ${joinHostPort(local.address, local.port)}`);
+    if (result < 0) orThrow(result, `bind ${formatPeer(local)}`);
   }
 
   listen(): void {

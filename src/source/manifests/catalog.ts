@@ -8,7 +8,7 @@ import { listEachKind } from '../kinds/index.js';
 import { LIMITS, readLimited } from '../limits.js';
 import type { ClusterSnapshot, SnapshotOptions } from '../source.js';
 import { describeFault, listFiles } from './files.js';
-import { lineOfManifest, type Manifest, type ParsedPiece, parseManifests, type Wanted } from './parse.js';
+import { lineOfManifest, type Manifest, type ManifestOptions, type ParsedPiece, parseManifests } from './parse.js';
 
 export interface Merged {
   /** By `id`. One that is defined twice, and differently, is left out. */
@@ -28,18 +28,14 @@ export function warnOfManifest(log: Logger, problem: string): void {
 }
 
 export async function readManifests(paths: readonly string[], options: SnapshotOptions): Promise<ClusterSnapshot> {
-  const { namespace, log = silentLogger } = options;
-  const catalog = new Catalog(log, options);
+  const catalog = new Catalog(silentLogger, options);
   const listing = listFiles(paths);
   for (const path of listing.files.keys())
     await catalog.update(path, () => readLimited(path, LIMITS.manifestFileBytes));
-  const { manifests, faults, warnings } = await catalog.merge();
+  const { manifests, faults } = await catalog.merge();
   if (listing.faults.length + faults.length > 0) throw unreadable([...listing.faults, ...faults]);
-  for (const problem of warnings) warnOfManifest(log, problem);
-  const isWanted = ({ object }: Manifest) =>
-    namespace === undefined || !('namespace' in object) || object.namespace === namespace;
-  const wanted = [...manifests.values()].filter(isWanted);
-  const lists = await listEachKind((kind) => wanted.filter((each) => each.kind === kind).map(({ object }) => object));
+  const all = [...manifests.values()];
+  const lists = await listEachKind((kind) => all.filter((each) => each.kind === kind).map(({ object }) => object));
   return { origin: paths.join(', '), ...lists, unread: [] };
 }
 
@@ -50,9 +46,9 @@ export class Catalog {
   /** Emptying a file is the first step of writing it, however long the second takes. So what it held stays. */
   readonly #emptied = new Map<string, readonly ParsedPiece[]>();
 
-  readonly #wanted: Wanted;
+  readonly #wanted: ManifestOptions;
 
-  constructor(log: Logger, wanted: Wanted) {
+  constructor(log: Logger, wanted: ManifestOptions) {
     this.#wanted = wanted;
     this.#log = log;
   }
