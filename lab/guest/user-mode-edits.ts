@@ -4,8 +4,16 @@
 /** A file, a statement in it, and what takes its place. */
 type Edit = readonly [file: string, statement: string, replacement: string];
 
-const after = (file: string, statement: string, addition: string): Edit => [file, statement, `${statement} ${addition}`];
-const before = (file: string, statement: string, addition: string): Edit => [file, statement, `${addition} ${statement}`];
+const after = (file: string, statement: string, addition: string): Edit => [
+  file,
+  statement,
+  `${statement} ${addition}`,
+];
+const before = (file: string, statement: string, addition: string): Edit => [
+  file,
+  statement,
+  `${addition} ${statement}`,
+];
 
 const TRACER = 'arch/um/os-Linux/skas/process.c';
 const PROCESS = 'arch/um/kernel/process.c';
