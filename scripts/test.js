@@ -33,6 +33,7 @@ const SET_UP = {
     return prepareMachine();
   },
   released: ensureReleased,
+  precompiled: async () => (await import('#lab/precompile.js')).precompiledPrograms(),
   ipvs: prepareIpvs,
   current: () => ensureKernel('current'),
   'debian-11': () => ensureKernel('debian-11'),

@@ -2,11 +2,10 @@
 // The lab's driver comes along: under emulation it takes only a quarter of the processor time.
 import { copyFileSync, existsSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { ControlPlane, FAIRLEAD, isolated, scratchFolder } from '../../src/conformance/index.js';
-import { RELEASED_ENTRY } from '../released.js';
+import { ControlPlane, isolated, scratchFolder } from '../../src/conformance/index.js';
+import { precompiledPrograms } from '../precompile.js';
 import { GUEST_NODE, runInGuest, withModules } from './guest.js';
 import { chooseKernel, ensureGuestKernel, type KernelName } from './kernels.js';
-import { precompile } from './precompile.js';
 
 const TAP = 'guest';
 /** `base_slice_ns` replaced the others in Linux 6.6. Before 5.13 they were sysctls. */
@@ -39,11 +38,7 @@ function withLongTimeSlices(command: readonly string[]): string[] {
 
 async function startAgainInGuest(kernel: KernelName, { manifests, results }: Place): Promise<number> {
   const sharedDirectory = scratchFolder();
-  const [plane, program, released] = await Promise.all([
-    manifests ? undefined : ControlPlane.start(),
-    precompile(FAIRLEAD.command[1] ?? ''),
-    existsSync(RELEASED_ENTRY) ? precompile(RELEASED_ENTRY) : undefined,
-  ]);
+  const [plane, programs] = await Promise.all([manifests ? undefined : ControlPlane.start(), precompiledPrograms()]);
   if (plane) {
     await plane.host.ip(`tuntap add ${TAP} mode tap`, `link set ${TAP} master lan up`);
     writeFileSync(join(sharedDirectory, 'access.json'), JSON.stringify(plane.access));
@@ -53,11 +48,7 @@ async function startAgainInGuest(kernel: KernelName, { manifests, results }: Pla
     kernel,
     sharedDirectory,
     tap: plane && { name: TAP, namespace: plane.host.namespace.path },
-    environment: {
-      FAIRLEAD_LAB_SHARED: sharedDirectory,
-      FAIRLEAD_LAB_PROGRAM: program,
-      FAIRLEAD_LAB_RELEASED: released,
-    },
+    environment: { FAIRLEAD_LAB_SHARED: sharedDirectory, ...programs },
   });
   const saved = join(sharedDirectory, 'results.json');
   if (results && existsSync(saved)) copyFileSync(saved, results);

@@ -85,7 +85,9 @@ export function usualJobs() {
     ...Array.from({ length: IPVS_SHARDS }, shard),
     ...fileJobs().filter(({ part }) => part === 'kubelet'),
     scenarios('nftables', 'nftables', 'nftables', []),
-    ...['iptables-nft', 'iptables-legacy'].map((target) => scenarios(target, target, target, ['--mode-dependent'])),
+    ...['iptables-nft', 'iptables-legacy'].map((target) =>
+      scenarios(target, target, target, ['--mode-dependent'], { needs: ['machine', 'released', 'precompiled'] }),
+    ),
     ...[...testFiles('guest'), ...testFiles('system')].map(testFile),
     unitTests('unit', () => NODE, []),
     unitTests('unit-on-lts', (ready) => ready['lts-node'], ['lts-node']),

@@ -7,6 +7,13 @@ import { ROOT } from '../setup/project.js';
 const RESULTS = join(ROOT, '.cache', 'results');
 const LIMITS_MS = { tests: 30 * 60_000 };
 const LAST_LINES = 20;
+const FRUGAL = {
+  // No test reaches an outside server, and Node would spend 50 ms of each start on reading those certificates.
+  NODE_EXTRA_CA_CERTS: undefined,
+  // The cores are all busy, so Kubernetes gains nothing by threads that spin for work or collect garbage early.
+  GOMAXPROCS: '1',
+  GOGC: '400',
+};
 
 /** Each returns a list of `{ name, cause }`, without a cause for what passed. */
 const READERS = {
@@ -33,8 +40,13 @@ export async function runJob(job, ready) {
   const startedAt = Date.now();
   const child = spawn('setpriv', ['--pdeathsig', 'KILL', ...job.command(file, ready)], {
     cwd: ROOT,
-    // No test reaches an outside server, and Node would spend 50 ms of each start on reading those certificates.
-    env: { ...process.env, NODE_EXTRA_CA_CERTS: undefined, SHARED_DIR: RESULTS, ...job.env },
+    env: {
+      ...process.env,
+      ...FRUGAL,
+      ...(job.needs.includes('precompiled') && ready.precompiled),
+      SHARED_DIR: RESULTS,
+      ...job.env,
+    },
     stdio: ['ignore', 'pipe', 'pipe'],
     timeout: LIMITS_MS[job.kind],
     killSignal: 'SIGKILL',

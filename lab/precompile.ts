@@ -1,12 +1,14 @@
-// Under emulation, finding, parsing and linking its modules takes most of a Node program's start.
+// The scenarios start hundreds of proxies that each live for seconds, and spend much of that on parsing and compiling.
 import { createHash } from 'node:crypto';
-import { mkdirSync, renameSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, renameSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { setFlagsFromString } from 'node:v8';
 import { Script } from 'node:vm';
 import type { Plugin } from 'esbuild';
-import { PACKAGE_ROOT } from '../../src/base/version.js';
+import { PACKAGE_ROOT } from '../src/base/version.js';
+import { FAIRLEAD } from '../src/conformance/index.js';
+import { RELEASED_ENTRY } from './released.js';
 
 /** Node's own modules and the addon become calls of `load`, made when the program first needs them. */
 const loadLate: Plugin = {
@@ -20,7 +22,7 @@ const loadLate: Plugin = {
 };
 
 /**
- * QEMU must translate whatever V8 compiles, which costs more than it saves, so the compilers are turned off. V8 takes
+ * V8's compilers cost such a process more than they save, most of all in a guest, so they are turned off. V8 takes
  * cached code, Node's own included, only under the flags that it was made with, so they are on while something loads.
  */
 const launcher = (entry: string): string => `
@@ -36,12 +38,13 @@ function load(name) {
   return loaded;
 }
 const source = readFileSync(__dirname + '/source', 'latin1');
-const program = new Script(source, { cachedData: readFileSync(__dirname + '/code') }).runInThisContext();
-program(load, load, { url, dirname: ${JSON.stringify(dirname(entry))}, resolve: (name) => require('url').pathToFileURL(requireThere.resolve(name)).href });
+const script = new Script(source, { cachedData: readFileSync(__dirname + '/code') });
+if (script.cachedDataRejected) throw new Error('V8 does not take the code in ' + __dirname);
+script.runInThisContext()(load, load, { url, dirname: ${JSON.stringify(dirname(entry))}, resolve: (name) => require('url').pathToFileURL(requireThere.resolve(name)).href });
 `;
 
 /** Returns a script that runs the built program `entry` from V8's bytecode. */
-export async function precompile(entry: string): Promise<string> {
+async function precompile(entry: string): Promise<string> {
   const { outputFiles } = await (await import('esbuild')).build({
     entryPoints: [entry],
     bundle: true,
@@ -49,10 +52,13 @@ export async function precompile(entry: string): Promise<string> {
     platform: 'node',
     define: { 'import.meta': 'importMeta' },
     legalComments: 'none',
+    minifyWhitespace: true,
     plugins: [loadLate],
     write: false,
   });
-  const body = outputFiles.map(({ text }) => text.replace(/^#!.*/, '')).join('');
+  // In ASCII it is read quickest. esbuild leaves other characters only in regular expressions.
+  const escaped = (character: string): string => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`;
+  const body = outputFiles.map(({ text }) => text.replace(/^#!.*/, '').replace(/[\u0080-\uffff]/g, escaped)).join('');
   const source = `(async function (load, require, importMeta) { 'use strict'; ${body} })`;
   setFlagsFromString('--no-lazy');
   const script = new Script(source);
@@ -64,10 +70,18 @@ export async function precompile(entry: string): Promise<string> {
   // `doctor` knows the proxy by the script's name. The empty package.json makes it CommonJS.
   const files = { source, code: script.createCachedData(), 'package.json': '{}', fairlead: launcher(entry) };
   for (const [file, content] of Object.entries(files)) {
-    // Another guest may be reading it.
+    // Another lab may be reading it.
     const draft = join(folder, `${file}.${crypto.randomUUID()}`);
     writeFileSync(draft, content);
     renameSync(draft, join(folder, file));
   }
   return join(folder, 'fairlead');
+}
+
+/** The variables with which a lab runs this build, and the last release if it has been built, from bytecode. */
+export async function precompiledPrograms(): Promise<NodeJS.ProcessEnv> {
+  return {
+    FAIRLEAD_LAB_PROGRAM: await precompile(FAIRLEAD.command[1] ?? ''),
+    ...(existsSync(RELEASED_ENTRY) && { FAIRLEAD_LAB_RELEASED: await precompile(RELEASED_ENTRY) }),
+  };
 }
