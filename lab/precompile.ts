@@ -22,19 +22,19 @@ const loadLate: Plugin = {
 };
 
 /**
- * V8's compilers cost such a process more than they save, most of all in a guest, so they are turned off. V8 takes
- * cached code, Node's own included, only under the flags that it was made with, so they are on while something loads.
+ * `flags` turn compilers off. V8 takes cached code, Node's own included, only under the flags that it was made with,
+ * so they are on while something loads.
  */
-const launcher = (entry: string): string => `
+const launcher = (entry: string, flags: string): string => `
 const { readFileSync } = require('fs');
 const { setFlagsFromString } = require('v8');
 const { Script } = require('vm');
 const url = ${JSON.stringify(pathToFileURL(entry).href)};
 const requireThere = require('module').createRequire(url);
 function load(name) {
-  setFlagsFromString('--opt --sparkplug');
+  setFlagsFromString('${flags.replaceAll('--no-', '--')}');
   const loaded = requireThere(name);
-  setFlagsFromString('--no-opt --no-sparkplug');
+  setFlagsFromString('${flags}');
   return loaded;
 }
 const source = readFileSync(__dirname + '/source', 'latin1');
@@ -44,7 +44,7 @@ script.runInThisContext()(load, load, { url, dirname: ${JSON.stringify(dirname(e
 `;
 
 /** Returns a script that runs the built program `entry` from V8's bytecode. */
-async function precompile(entry: string): Promise<string> {
+async function precompile(entry: string, flags: string): Promise<string> {
   const { outputFiles } = await (await import('esbuild')).build({
     entryPoints: [entry],
     bundle: true,
@@ -64,11 +64,11 @@ async function precompile(entry: string): Promise<string> {
   const script = new Script(source);
   setFlagsFromString('--lazy');
 
-  const name = createHash('sha256').update(`${entry} ${process.version}`).digest('hex').slice(0, 8);
+  const name = createHash('sha256').update(`${entry} ${flags} ${process.version}`).digest('hex').slice(0, 8);
   const folder = join(PACKAGE_ROOT, 'build', 'precompiled', name);
   mkdirSync(folder, { recursive: true });
   // `doctor` knows the proxy by the script's name. The empty package.json makes it CommonJS.
-  const files = { source, code: script.createCachedData(), 'package.json': '{}', fairlead: launcher(entry) };
+  const files = { source, code: script.createCachedData(), 'package.json': '{}', fairlead: launcher(entry, flags) };
   for (const [file, content] of Object.entries(files)) {
     // Another lab may be reading it.
     const draft = join(folder, `${file}.${crypto.randomUUID()}`);
@@ -78,10 +78,14 @@ async function precompile(entry: string): Promise<string> {
   return join(folder, 'fairlead');
 }
 
-/** The variables with which a lab runs this build, and the last release if it has been built, from bytecode. */
-export async function precompiledPrograms(): Promise<NodeJS.ProcessEnv> {
+/**
+ * The variables with which a lab runs this build, and the last release if it has been built, from bytecode. In so short
+ * a life the optimizer costs more than it saves.
+ */
+export async function precompiledPrograms(v8Flags = ['--no-opt']): Promise<NodeJS.ProcessEnv> {
+  const flags = v8Flags.join(' ');
   return {
-    FAIRLEAD_LAB_PROGRAM: await precompile(FAIRLEAD.command[1] ?? ''),
-    ...(existsSync(RELEASED_ENTRY) && { FAIRLEAD_LAB_RELEASED: await precompile(RELEASED_ENTRY) }),
+    FAIRLEAD_LAB_PROGRAM: await precompile(FAIRLEAD.command[1] ?? '', flags),
+    ...(existsSync(RELEASED_ENTRY) && { FAIRLEAD_LAB_RELEASED: await precompile(RELEASED_ENTRY, flags) }),
   };
 }

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { FairleadError } from '../../src/base/errors.js';
 import { type ControlPlane, SEARCH_PATH, scratchFolder } from '../../src/conformance/index.js';
 import { hostHasIpvs } from '../../src/conformance/suite/features.js';
-import { GUEST_NODE, runInGuest, withModules } from '../guest/guest.js';
+import { QEMU_V8_FLAGS, runInGuest, withModules } from '../guest/guest.js';
 import { type Result, runTrial, type Trial } from './trial.js';
 
 const TAP = 'to-guest';
@@ -18,7 +18,7 @@ export async function runAnywhere(plane: ControlPlane, trial: Trial, onStep: (st
   writeFileSync(file, JSON.stringify({ access: plane.access, trial }));
   await plane.host.ip(`tuntap add ${TAP} mode tap`, `link set ${TAP} master lan up`, 'neigh flush dev lan');
   try {
-    const command = withModules([...GUEST_NODE, join(import.meta.dirname, 'in-guest.js'), file]);
+    const command = withModules([process.execPath, ...QEMU_V8_FLAGS, join(import.meta.dirname, 'in-guest.js'), file]);
     const status = await runInGuest(command, {
       tap: { name: TAP, namespace: plane.host.namespace.path },
       sharedDirectory: folder,

@@ -30,7 +30,7 @@ export interface GuestOptions {
 }
 
 /** QEMU must translate whatever V8 compiles, which costs more than it saves. Without it, a change takes half as long. */
-export const GUEST_NODE = [process.execPath, '--no-opt', '--no-sparkplug'];
+export const QEMU_V8_FLAGS = ['--no-opt', '--no-sparkplug'];
 
 const MODULES = [
   'nft_chain_nat nft_ct nft_fib_ipv4 nft_fib_ipv6 nft_hash nft_masq nft_nat nft_numgen nft_objref nft_reject_ipv4',

@@ -1,10 +1,10 @@
 // Starts the running command again inside the guest. The control plane stays on the host, where it runs at full speed.
-// The lab's driver comes along: under emulation it takes only a quarter of the processor time.
+// The lab's driver comes along, since its sockets must be in the guest's namespaces.
 import { copyFileSync, existsSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { ControlPlane, isolated, scratchFolder } from '../../src/conformance/index.js';
 import { precompiledPrograms } from '../precompile.js';
-import { GUEST_NODE, runInGuest, withModules } from './guest.js';
+import { QEMU_V8_FLAGS, runInGuest, withModules } from './guest.js';
 import { chooseKernel, ensureGuestKernel, type KernelName } from './kernels.js';
 
 const TAP = 'guest';
@@ -38,12 +38,16 @@ function withLongTimeSlices(command: readonly string[]): string[] {
 
 async function startAgainInGuest(kernel: KernelName, { manifests, results }: Place): Promise<number> {
   const sharedDirectory = scratchFolder();
-  const [plane, programs] = await Promise.all([manifests ? undefined : ControlPlane.start(), precompiledPrograms()]);
+  const v8Flags = kernel === 'user-mode' ? undefined : QEMU_V8_FLAGS;
+  const [plane, programs] = await Promise.all([
+    manifests ? undefined : ControlPlane.start(),
+    precompiledPrograms(v8Flags),
+  ]);
   if (plane) {
     await plane.host.ip(`tuntap add ${TAP} mode tap`, `link set ${TAP} master lan up`);
     writeFileSync(join(sharedDirectory, 'access.json'), JSON.stringify(plane.access));
   }
-  const command = [...GUEST_NODE, '--single-threaded', ...process.argv.slice(1)];
+  const command = [process.execPath, ...(v8Flags ?? []), '--single-threaded', ...process.argv.slice(1)];
   const status = await runInGuest(kernel === 'user-mode' ? command : withLongTimeSlices(withModules(command)), {
     kernel,
     sharedDirectory,

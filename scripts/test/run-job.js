@@ -8,8 +8,10 @@ const RESULTS = join(ROOT, '.cache', 'results');
 const LIMITS_MS = { tests: 30 * 60_000 };
 const LAST_LINES = 20;
 const FRUGAL = {
-  // No test reaches an outside server, and Node would spend 50 ms of each start on reading those certificates.
+  // No test reaches an outside server, and Node would spend 90 ms of each start on reading those certificates.
   NODE_EXTRA_CA_CERTS: undefined,
+  NODE_OPTIONS: '--use-openssl-ca',
+  SSL_CERT_FILE: '/dev/null',
   // The cores are all busy, so Kubernetes gains nothing by threads that spin for work or collect garbage early.
   GOMAXPROCS: '1',
   GOGC: '400',

@@ -130,8 +130,8 @@ export class ControlPlane implements Backing {
     const { adminToken, proxyToken } = this.#tokens;
     const users = `${adminToken},admin,admin,system:masters\n${proxyToken},system:kube-proxy,kube-proxy\n`;
     writeFileSync(join(this.#folder, 'tokens'), users);
-    // A lone member would otherwise wait a second before it elects itself.
-    const timing = ['--heartbeat-interval=20', '--election-timeout=100'];
+    // A lone member needs no heartbeat, and elects itself while the API server is still starting.
+    const timing = ['--heartbeat-interval=150', '--election-timeout=750', '--backend-batch-interval=1s'];
     const env = { ETCD_UNSUPPORTED_ARCH: process.arch === 'x64' ? undefined : process.arch };
     const flags = [`--data-dir=${join(this.#folder, 'etcd')}`, '--unsafe-no-fsync', ...timing];
     this.#etcd = this.host.spawn('etcd', flags, { env });

@@ -7,7 +7,7 @@ import { kernelHas, requireKernelFor } from './features.js';
 import type { Need, Scenario, Tier } from './scenario.js';
 
 const DEFAULT_LIMIT_MS = 240_000;
-const CONCURRENT_SCENARIOS = 12;
+const CONCURRENT_SCENARIOS = 24;
 const SHOWN_FAULTS = 8;
 const SHOWN_LOG_LINES = 15;
 

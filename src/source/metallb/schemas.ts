@@ -1,5 +1,5 @@
 // What the `spec` of each of MetalLB's kinds may hold. A field that is not listed is refused, since it might restrict.
-import { z } from 'zod';
+import * as z from 'zod';
 import { canonicalAddress } from '../../base/address.js';
 import { parseDuration, SECOND } from '../../base/duration.js';
 import { describeField, FieldError } from '../decode/field.js';
