@@ -5,6 +5,7 @@ import { test } from 'node:test';
 import { createServer as createTlsServer } from 'node:tls';
 import { describeError } from '#built/base/errors.js';
 import { proxyFromEnvironment } from '#built/source/api/proxy-rules.js';
+import { createTlsContexts } from '#built/source/credentials/credentials.js';
 import { readCluster } from '#built/source/open.js';
 import { base64, setEnvironment } from '../../support/source/follow.js';
 import { authority, MockServer, serverCertificate } from '../../support/source/mock-server.js';
@@ -49,6 +50,12 @@ test('a proxy that speaks TLS leads to a server that is verified by its IPv6 add
   setEnvironment(t, { SSL_CERT_FILE: mock.folder.write('roots.pem', authority.cert) });
   assert.equal((await readThrough(mock, `https://${relay.host}`, 'https://[::1]:6443')).services.length, 1);
   assert.match(relay.heard[0], /^CONNECT \[::1\]:6443 /);
+});
+
+test("a file of the system's authorities that cannot be read is named", (t) => {
+  setEnvironment(t, { SSL_CERT_FILE: import.meta.dirname });
+  const message = `cannot read the system's certificate authorities ${import.meta.dirname}`;
+  assert.throws(() => createTlsContexts({}), { code: 'BAD_CREDENTIALS', message });
 });
 
 test('a SOCKS 5 proxy gets the login and the unresolved name', async (t) => {
