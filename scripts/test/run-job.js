@@ -8,14 +8,14 @@ const RESULTS = join(ROOT, '.cache', 'results');
 const LIMITS_MS = { tests: 30 * 60_000 };
 const LAST_LINES = 20;
 const FRUGAL = {
-  // No test reaches an outside server, and Node would spend 90 ms of each start on reading those certificates.
+  // No test reaches an outside server, and Node would spend 50 ms of each start on reading those certificates.
   NODE_EXTRA_CA_CERTS: undefined,
-  NODE_OPTIONS: '--use-openssl-ca',
-  SSL_CERT_FILE: '/dev/null',
   // The cores are all busy, so Kubernetes gains nothing by threads that spin for work or collect garbage early.
   GOMAXPROCS: '1',
   GOGC: '400',
 };
+/** Node 20 parses its own authorities, for 40 ms, even in a proxy that is given the cluster's. */
+const WITHOUT_PUBLIC_AUTHORITIES = { NODE_OPTIONS: '--use-openssl-ca', SSL_CERT_FILE: '/dev/null' };
 
 /** Each returns a list of `{ name, cause }`, without a cause for what passed. */
 const READERS = {
@@ -45,6 +45,7 @@ export async function runJob(job, ready) {
     env: {
       ...process.env,
       ...FRUGAL,
+      ...(job.kind === 'scenarios' && WITHOUT_PUBLIC_AUTHORITIES),
       ...(job.needs.includes('precompiled') && ready.precompiled),
       SHARED_DIR: RESULTS,
       ...job.env,

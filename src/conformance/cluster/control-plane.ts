@@ -131,7 +131,7 @@ export class ControlPlane implements Backing {
     const users = `${adminToken},admin,admin,system:masters\n${proxyToken},system:kube-proxy,kube-proxy\n`;
     writeFileSync(join(this.#folder, 'tokens'), users);
     // A lone member needs no heartbeat, and elects itself while the API server is still starting.
-    const timing = ['--heartbeat-interval=150', '--election-timeout=750', '--backend-batch-interval=1s'];
+    const timing = ['--heartbeat-interval=150', '--election-timeout=750'];
     const env = { ETCD_UNSUPPORTED_ARCH: process.arch === 'x64' ? undefined : process.arch };
     const flags = [`--data-dir=${join(this.#folder, 'etcd')}`, '--unsafe-no-fsync', ...timing];
     this.#etcd = this.host.spawn('etcd', flags, { env });
