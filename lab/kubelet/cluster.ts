@@ -1,7 +1,5 @@
-import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { stringify } from 'yaml';
-import { errorCode } from '../../src/base/errors.js';
 import { DEFAULT_ROUTES, plugIn } from '../../src/conformance/cluster/wiring.js';
 import {
   all,
@@ -16,6 +14,7 @@ import {
   scratchFolder,
   until,
 } from '../../src/conformance/index.js';
+import { listProcesses, readProcFile } from '../../src/kernel/proc.js';
 import { Namespace } from '../../src/kernel/sockets/namespace.js';
 import { KubeletNode, STEP_LIMIT_MS } from './node.js';
 
@@ -101,7 +100,7 @@ export class KubeletCluster {
   /** A running pod's network namespace, from which to send probes. */
   hostOf(pod: PodObject): Host {
     const { name } = pod.metadata;
-    const pid = readdirSync('/proc').find((entry) => /^\d+$/.test(entry) && hasVariable(entry, `HOSTNAME=${name}`));
+    const pid = listProcesses().find((entry) => hasVariable(entry, `HOSTNAME=${name}`));
     if (!pid) throw new Error(`no process of the pod ${name} runs`);
     return new Host(name, addressesOf(pod), new Namespace(join('/proc', pid, 'ns', 'net')));
   }
@@ -170,12 +169,5 @@ export class KubeletCluster {
 }
 
 function hasVariable(pid: string, assignment: string): boolean {
-  try {
-    return readFileSync(join('/proc', pid, 'environ'), 'utf8')
-      .split('\0')
-      .includes(assignment);
-  } catch (error) {
-    if (errorCode(error) === 'ENOENT' || errorCode(error) === 'ESRCH') return false;
-    throw error;
-  }
+  return (readProcFile(`/proc/${pid}/environ`) ?? '').split('\0').includes(assignment);
 }

@@ -1,5 +1,7 @@
 // The annotations `fairlead/port-ranges` and `fairlead/affinity-scope`. Each scenario has its own ports in the pods.
+
 import assert from 'node:assert/strict';
+import { PROTOCOLS } from '../../../src/base/address.js';
 import {
   all,
   at,
@@ -28,7 +30,6 @@ import {
 
 const RANGES = 'fairlead/port-ranges';
 const SCOPE = 'fairlead/affinity-scope';
-const PROTOCOLS = ['TCP', 'UDP', 'SCTP'] as const;
 
 const inAllProtocols = (span: string) => ({ [RANGES]: PROTOCOLS.map((name) => `${name}/${span}`).join(',') });
 const named = (pod: Pod, port: number) => ({ name: `${pod.name}:${port}` });

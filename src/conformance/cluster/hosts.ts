@@ -1,6 +1,6 @@
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
-import { FAMILIES, type Family } from '../../base/address.js';
+import { FAMILIES, type Family, PROTOCOLS } from '../../base/address.js';
 import { type Client, type Dual, Host } from '../net/host.js';
 import type { Server } from '../net/server.js';
 import { stretched } from '../wait.js';
@@ -76,7 +76,7 @@ export class Pod extends Host {
     super(`${node.name}${number}`, podAddresses(node.name, 10 + number));
     this.node = node;
     this.link = `veth-${this.name}`;
-    this.server = this.serve({ port: POD_PORT, protocols: ['TCP', 'UDP', 'SCTP'] });
+    this.server = this.serve({ port: POD_PORT, protocols: PROTOCOLS });
   }
 }
 

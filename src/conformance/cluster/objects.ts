@@ -1,6 +1,7 @@
 // Builds the API objects that a kubelet, a controller or a load balancer would write.
+
+import type { Protocol } from '../../base/address.js';
 import { FAMILIES, type Family } from '../../base/address.js';
-import type { Protocol } from '../../kernel/sockets/socket.js';
 import type { Dual } from '../net/host.js';
 import { both, POD_PORT, type ServiceAddresses } from './addresses.js';
 import type { KubeObject } from './backing.js';

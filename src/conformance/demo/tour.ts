@@ -1,5 +1,5 @@
 // The five founding cases and a failover, told with real packets.
-import { joinHostPort } from '../../base/address.js';
+import { formatPeer } from '../../base/address.js';
 import { lanAddresses, POD_PORT } from '../cluster/addresses.js';
 import { Cluster } from '../cluster/cluster.js';
 import { FAIRLEAD, type ModeTarget } from '../cluster/targets.js';
@@ -59,7 +59,7 @@ async function send(lab: Lab, client: Client, target: Target, expected: Expectat
   const unanswered = outcomes.filter((outcome) => outcome.kind !== 'answered');
   return {
     from: nameOf(lab, client),
-    to: `${target.label} ${joinHostPort(target.address, target.port)}`,
+    to: `${target.label} ${formatPeer(target)}`,
     got: [...(answers.length > 0 ? [answered] : []), ...Object.keys(tally(unanswered, describeOutcome))].join('; '),
     expected: holds ? undefined : describeExpectation(expected),
   };

@@ -2,7 +2,7 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { type IncomingHttpHeaders, request } from 'node:http';
 import type { Socket as Stream } from 'node:net';
 import { text } from 'node:stream/consumers';
-import { addressBytes, type Family, familyOf, joinHostPort, type Peer } from '../../base/address.js';
+import { addressBytes, type Family, familyOf, formatPeer, type Peer } from '../../base/address.js';
 import { errorCode, FairleadError } from '../../base/errors.js';
 import { Namespace } from '../../kernel/sockets/namespace.js';
 import { Socket } from '../../kernel/sockets/socket.js';
@@ -153,7 +153,7 @@ export class Host implements Client {
     const code = socket.connect(peer) ?? socket.takeError();
     const stream = socket.toStream();
     // Node's HTTP client listens for errors only from the next tick on.
-    const where = joinHostPort(peer.address, peer.port);
+    const where = formatPeer(peer);
     if (code) setImmediate(() => stream.destroy(new FairleadError(code, `connect to ${where}: ${code}`)));
     return stream;
   }

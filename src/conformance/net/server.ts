@@ -1,8 +1,9 @@
 import { EventEmitter } from 'node:events';
+import type { Protocol } from '../../base/address.js';
 import { FAMILIES, type Family, familyOf, type Peer } from '../../base/address.js';
 import type { Namespace } from '../../kernel/sockets/namespace.js';
 import { decodeHandshake, encodeHandshake, INIT, INIT_ACK } from '../../kernel/sockets/sctp.js';
-import { type Protocol, RECEIVE_BUFFER_BYTES, Socket } from '../../kernel/sockets/socket.js';
+import { RECEIVE_BUFFER_BYTES, Socket } from '../../kernel/sockets/socket.js';
 
 export const ANY_ADDRESS: Readonly<Record<Family, string>> = { IPv4: '0.0.0.0', IPv6: '::' };
 /** A datagram that starts with this gets no answer. It is announced on `arrivals` instead. */

@@ -1,5 +1,5 @@
+import type { Protocol } from '../../base/address.js';
 import { type Family, joinHostPort, type Peer } from '../../base/address.js';
-import type { Protocol } from '../../kernel/sockets/socket.js';
 import type { Dual } from '../net/host.js';
 import { all } from '../wait.js';
 

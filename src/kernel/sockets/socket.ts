@@ -19,8 +19,6 @@ import { ETHER_TYPES } from '../../base/discovery.js';
 import { bind, lastError, libc, NONBLOCK_CLOEXEC, orThrow, SOL_SOCKET, setsockopt, socket } from './libc.js';
 import type { Namespace } from './namespace.js';
 
-export type { Protocol };
-
 const DOMAINS = { IPv4: 2, IPv6: 10 } as const;
 /** Room for all that arrives while the lab sends a burst of probes and reads nothing. */
 export const RECEIVE_BUFFER_BYTES = 16 * 1024 * 1024;

@@ -116,15 +116,6 @@ function read(material: Material | undefined, what: string, expected: RegExp, ma
 
 const readText = (file: string): string => decodeText(readLimited(file, LIMITS.credentialBytes));
 
-function readSystemAuthorities(): string | undefined {
-  const bundle = [process.env.SSL_CERT_FILE, ...SYSTEM_AUTHORITIES].find((file) => file && existsSync(file));
-  try {
-    return bundle && readText(bundle);
-  } catch (error) {
-    throw badCredentials(`cannot read the system's certificate authorities ${bundle}`, error);
-  }
-}
-
 /** As in Go, each readable certificate of the authority is trusted, whether it is a root or not. */
 export function createTlsContexts({ authority, certificate, key }: Secrets): TlsContexts {
   const create = (ca: string | string[] | undefined): SecureContext => {
@@ -136,7 +127,11 @@ export function createTlsContexts({ authority, certificate, key }: Secrets): Tls
       throw badCredentials('the client certificate and key are unusable, or do not belong together', error);
     }
   };
-  if (authority === undefined) return [create(readSystemAuthorities())];
+  if (authority === undefined) {
+    const file = [process.env.SSL_CERT_FILE, ...SYSTEM_AUTHORITIES].find((each) => each && existsSync(each));
+    // Any content will do: OpenSSL judges it.
+    return [create(file && read({ file }, "system's certificate authorities", /^/))];
+  }
   const trusted = (authority.match(/-----BEGIN CERTIFICATE-----[^-]*-----END CERTIFICATE-----/g) ?? []).flatMap(
     parseCertificate,
   );
